@@ -1,0 +1,15 @@
+import pytest
+from hypothesis import settings
+
+from tutorial_lib import bootstrap
+
+with bootstrap.quiet():
+    from tutorial_lib.runtime import cpu_strategy
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _eight_cpus():
+    cpu_strategy(8)  # before any test makes a tensor

@@ -1,0 +1,119 @@
+"""Measurements of the networks as they stand, taken once for each row of the history.
+
+They use a batch of their own and never call the step functions, so a wrong step cannot bend them.
+"""
+
+import warnings
+
+import numpy as np
+import tensorflow as tf
+from scipy.cluster.vq import kmeans2, vq
+
+from tutorial_lib import losses
+from tutorial_lib.steps import GAN
+
+
+def measure(
+    gan: GAN, real: tf.Tensor, held_out: tf.Tensor, noise: tf.Tensor, mix: tf.Tensor
+) -> dict[str, tf.Tensor]:
+    """Global measurements from one replica's shard. Replica context; changes nothing."""
+    replicas = tf.distribute.get_replica_context()
+
+    def critic(examples: tf.Tensor, training: bool) -> tf.Tensor:
+        return gan.critic(examples, training=False)  # leaves moving statistics alone
+
+    def mean(values: tf.Tensor) -> tf.Tensor:
+        return losses.global_mean(values, gan.global_batch_size)
+
+    with tf.GradientTape(persistent=True) as tape:
+        fake = tf.cast(gan.generator(noise, training=False), tf.float32)
+        real_scores, fake_scores, held_out_scores = (
+            losses.scores(critic, x) for x in (real, fake, held_out)
+        )
+        slopes = losses.slopes_at(critic, losses.interpolate(real, fake, mix))
+        penalties = 0.0 if gan.constraint == "clip" else losses.penalties(slopes, gan.constraint)
+        critic_loss = mean(gan.gp_weight * penalties - (real_scores - fake_scores))
+        generator_loss = mean(-fake_scores)
+
+    def gradient(loss: tf.Tensor, weights: list[tf.Variable]) -> tf.Tensor:
+        return _flat([g for g in tape.gradient(loss, weights) if g is not None] if weights else [])
+
+    # Sum first, then take norms and spreads: the norm of a sum is not the sum of norms.
+    sums, critic_gradient, generator_gradient = replicas.all_reduce(
+        "SUM",
+        [
+            tf.stack([mean(slopes), mean(slopes**2), mean(held_out_scores - fake_scores)]),
+            gradient(critic_loss, gan.critic.trainable_variables),
+            gradient(generator_loss, gan.generator.trainable_variables),
+        ],
+    )
+    critic_sizes = tf.abs(_flat(gan.critic.trainable_variables))
+    at_clip = tf.cast(critic_sizes >= 0.95 * gan.clip_value, tf.float32)
+    return {
+        "slope_mean": sums[0],
+        "slope_std": tf.sqrt(tf.maximum(sums[1] - sums[0] ** 2, 0)),
+        "held_out_gap": sums[2],
+        "critic_gradient_norm": tf.norm(critic_gradient),
+        "generator_gradient_norm": tf.norm(generator_gradient),
+        "clipped_share": tf.reduce_mean(at_clip),
+        # This replica's own copy of the weights, boiled down to one number.
+        "checksum": tf.reduce_sum(critic_sizes)
+        + tf.reduce_sum(tf.abs(_flat(gan.generator.trainable_variables))),
+    }
+
+
+def summarise_steps(names: list[str], shares: np.ndarray) -> dict[str, float]:
+    """Means of what the steps returned. shares: [steps, replicas, names]."""
+    row = dict(zip(names, shares.sum(axis=1).mean(axis=0), strict=True))
+    replicas = shares.shape[1]
+    # A share times the number of replicas is the mean that one replica sees on its own shard.
+    spreads = dict(zip(names, (shares * replicas).std(axis=1).mean(axis=0), strict=True))
+    for name, column in (("critic_loss", "replica_spread"), ("noise_mean", "noise_spread")):
+        if name in spreads and replicas > 1:
+            row[column] = spreads[name]
+    return row
+
+
+def summarise_measurements(
+    names: list[str], values: np.ndarray, *, clipped: bool, held_out: bool
+) -> dict[str, float]:
+    """The columns that apply to this run, from `measure` on each replica: [replicas, names]."""
+    row = dict(zip(names, values[0], strict=True))
+    checksums = values[:, names.index("checksum")]
+    row["weight_drift"] = np.ptp(checksums) / (row.pop("checksum") or 1)
+    if not clipped:
+        del row["clipped_share"]
+    if not held_out:
+        del row["held_out_gap"]
+    return row
+
+
+def _flat(tensors: list[tf.Tensor]) -> tf.Tensor:
+    return tf.concat([tf.reshape(t, [-1]) for t in tensors], 0) if tensors else tf.zeros(1)
+
+
+class Diversity:
+    """Compares how samples and the data spread over eight k-means cells of the data."""
+
+    def __init__(self, data: np.ndarray) -> None:
+        rows = np.random.default_rng(0).permutation(len(data))[
+            : max(64, min(2_000, 2**22 // data[0].size))
+        ]
+        real = data[rows].reshape(len(rows), -1).astype(np.float64)
+        distinct = len(np.unique(real, axis=0))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # an empty cell does no harm
+            self._cells = kmeans2(real, min(8, distinct), minit="++", seed=0)[0]
+        self._real = self._describe(real)
+
+    def _describe(self, examples: np.ndarray) -> np.ndarray:
+        shares = np.bincount(vq(examples, self._cells)[0]) / len(examples)
+        return np.array([1 / np.sum(shares**2), np.sqrt(examples.var(axis=0).sum())])
+
+    def __call__(self, fake: np.ndarray) -> dict[str, float]:
+        """Cells in use, and standard deviation, each relative to the data's: about 1 is right."""
+        ratios = np.full(2, np.nan)
+        if np.isfinite(fake).all():
+            described = self._describe(fake.reshape(len(fake), -1).astype(np.float64))
+            ratios = np.divide(described, self._real, out=np.ones(2), where=self._real > 0)
+        return {"diversity": ratios[0], "sample_spread": ratios[1]}
