@@ -1,7 +1,6 @@
 """Reading arrays as people have them, and bringing them to one layout and range."""
 
 import math
-import os
 import warnings
 import weakref
 import zipfile
@@ -32,16 +31,17 @@ def check_size(shape: tuple[int, ...]) -> None:
         )
 
 
-def read(source: str | os.PathLike[str], known_names: list[str]) -> np.ndarray:
+def read(path: Path, known_names: list[str]) -> np.ndarray:
     """The array in a .npy or .npz file. Its size is checked first, and nothing is unpickled."""
-    path = Path(source).expanduser()
     if not path.is_file():
         raise ValueError(
-            f"Unknown data {str(source)!r}: there is no such file. Give a path that exists, or "
+            f"Unknown data {str(path)!r}: no such file or folder. Give a path that exists, or "
             f"one of {', '.join(known_names)}."
         )
     if path.suffix.lower() not in (".npy", ".npz"):
-        raise ValueError(f"{path} is not a .npy or .npz file; save the data with numpy.save.")
+        raise ValueError(
+            f"{path} is not a .npy or .npz file; use numpy.save, or give a folder of images."
+        )
     try:
         if path.suffix.lower() == ".npy":
             with path.open("rb") as file:

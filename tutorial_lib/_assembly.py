@@ -115,8 +115,9 @@ class Assembly:
             ) from error
         if shape not in gives:
             raise ValueError(f"{need}, but it gives {shape}; change its last layer.")
+        weights = [variable.numpy() for variable in model.variables]
         if self._sources[role] is model:
-            self._given_weights.setdefault(role, [v.numpy() for v in model.variables])
+            self._given_weights.setdefault(role, weights)
 
 
 def _latent_dim(generator: keras.Model, config: Config) -> int:

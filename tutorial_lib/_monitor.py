@@ -3,11 +3,8 @@
 They use a batch of their own and never call the step functions, so a wrong step cannot bend them.
 """
 
-import warnings
-
 import numpy as np
 import tensorflow as tf
-from scipy.cluster.vq import kmeans2, vq
 
 from tutorial_lib import losses
 from tutorial_lib.steps import GAN
@@ -90,30 +87,3 @@ def summarise_measurements(
 
 def _flat(tensors: list[tf.Tensor]) -> tf.Tensor:
     return tf.concat([tf.reshape(t, [-1]) for t in tensors], 0) if tensors else tf.zeros(1)
-
-
-class Diversity:
-    """Compares how samples and the data spread over eight k-means cells of the data."""
-
-    def __init__(self, data: np.ndarray) -> None:
-        rows = np.random.default_rng(0).permutation(len(data))[
-            : max(64, min(2_000, 2**22 // data[0].size))
-        ]
-        real = data[rows].reshape(len(rows), -1).astype(np.float64)
-        distinct = len(np.unique(real, axis=0))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # an empty cell does no harm
-            self._cells = kmeans2(real, min(8, distinct), minit="++", seed=0)[0]
-        self._real = self._describe(real)
-
-    def _describe(self, examples: np.ndarray) -> np.ndarray:
-        shares = np.bincount(vq(examples, self._cells)[0]) / len(examples)
-        return np.array([1 / np.sum(shares**2), np.sqrt(examples.var(axis=0).sum())])
-
-    def __call__(self, fake: np.ndarray) -> dict[str, float]:
-        """Cells in use, and standard deviation, each relative to the data's: about 1 is right."""
-        ratios = np.full(2, np.nan)
-        if np.isfinite(fake).all():
-            described = self._describe(fake.reshape(len(fake), -1).astype(np.float64))
-            ratios = np.divide(described, self._real, out=np.ones(2), where=self._real > 0)
-        return {"diversity": ratios[0], "sample_spread": ratios[1]}

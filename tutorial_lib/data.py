@@ -1,28 +1,54 @@
 """Training data as one float32 array: vectors [n, features] or images [n, h, w, channels]."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tutorial_lib import _arrays
+from tutorial_lib import _arrays, _fashion, _images
 
-__all__ = ["centres", "load"]
+__all__ = ["centres", "labels", "load"]
 
 _TOY_EXAMPLES = 20_000
 
 
-def load(source: Any, *, value_range: tuple[float, float] | None = None) -> np.ndarray:
-    """Data from a built-in name, an array, or a .npy or .npz file.
+def load(
+    source: Any,
+    *,
+    size: int | tuple[int, int] | None = None,
+    value_range: tuple[float, float] | None = None,
+) -> np.ndarray:
+    """Data from a built-in name, an array, a .npy or .npz file, or a folder of images.
 
     Vectors keep their values. Images gain a channel axis if they lack one and are scaled to
-    [-1, 1]. `value_range` gives the values of black and white where the data leaves them unclear.
+    [-1, 1]. `size` is the side, or (height, width), that a folder's images are fitted to.
+    `value_range` gives the values of black and white where an array leaves them unclear.
     """
-    if isinstance(source, str) and source in _BUILT_IN:
-        source = _BUILT_IN[source]()
-    elif isinstance(source, str | os.PathLike):
-        source = _arrays.read(source, known_names=list(_BUILT_IN))
-    return _arrays.standardise(source, value_range)
+    built_in = isinstance(source, str) and source in _BUILT_IN
+    if isinstance(source, str | os.PathLike) and not built_in:
+        path = Path(source).expanduser()
+        if os.fspath(source) and path.is_dir():
+            packed = _fashion.find(path, "images")
+            if packed is None:
+                return _arrays.standardise(_images.read_folder(path, size), value_range or (0, 255))
+            source = _fashion.read(packed)
+        else:
+            source = _arrays.read(path, known_names=list(_BUILT_IN))
+    if size is not None:
+        raise ValueError("size applies only to a folder of images; resize other data yourself.")
+    return _arrays.standardise(_BUILT_IN[source]() if built_in else source, value_range)
+
+
+def labels(name: str) -> np.ndarray:
+    """The class, 0 to 9, of each image of digits or fashion_mnist. Training does not use them."""
+    if name == "fashion_mnist":
+        return _fashion.fetch("labels")
+    if name == "digits":
+        from sklearn.datasets import load_digits
+
+        return np.asarray(load_digits().target)
+    raise ValueError(f"{name!r} has no labels; use digits or fashion_mnist.")
 
 
 def centres(name: str) -> np.ndarray:
@@ -59,4 +85,5 @@ _BUILT_IN = {
     "25gaussians": lambda: _gaussians("25gaussians", 0.05 / 2.828),
     "swissroll": _swissroll,
     "digits": _digits,
+    "fashion_mnist": lambda: _fashion.fetch("images"),
 }

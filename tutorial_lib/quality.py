@@ -1,15 +1,28 @@
 """Measures of sample quality that do not depend on the critic."""
 
 import dataclasses
+import warnings
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import pairwise_distances_argmin_min
+from sklearn.neural_network import MLPClassifier
 
-__all__ = ["Coverage", "mode_coverage", "wasserstein", "wasserstein_floor"]
+__all__ = [
+    "Coverage",
+    "ImageJudge",
+    "frechet",
+    "mode_coverage",
+    "nearest",
+    "wasserstein",
+    "wasserstein_floor",
+]
 
 _MAX_POINTS = 4_000  # the exact matching takes time in the cube of this
+_MAX_FEATURES = 2_048
 
 
 def wasserstein(first: ArrayLike, second: ArrayLike) -> float:
@@ -55,6 +68,70 @@ def mode_coverage(samples: ArrayLike, centres: ArrayLike, *, radius: float = 0.1
     return Coverage(
         int((shares >= 0.4 / count).sum()), len(near) / len(distances), tuple(shares.tolist())
     )
+
+
+def nearest(samples: ArrayLike, real: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """For each sample, the index of the nearest real example and the distance to it."""
+    indices, distances = pairwise_distances_argmin_min(_points(samples), _points(real))
+    return indices, distances
+
+
+def frechet(first: ArrayLike, second: ArrayLike) -> float:
+    """The squared Fréchet distance between Gaussians fitted to two samples, as FID reports it."""
+    a, b = (_points(sample).astype(float) for sample in (first, second))
+    if a.shape[1] != b.shape[1] or min(len(a), len(b)) < 2 or a.shape[1] > _MAX_FEATURES:
+        raise ValueError(
+            f"Give two samples of 2 or more examples with the same features, {_MAX_FEATURES:,} "
+            f"at most; got {a.shape} and {b.shape}."
+        )
+    spread_a, spread_b = (np.atleast_2d(np.cov(x, rowvar=False)) for x in (a, b))
+    # The trace of a matrix's root is the sum of its eigenvalues' roots. This way also works
+    # when a feature never varies, as a dead ReLU does not.
+    overlap = np.sqrt(np.linalg.eigvals(spread_a @ spread_b).real.clip(0)).sum()
+    apart = np.sum((a.mean(axis=0) - b.mean(axis=0)) ** 2)
+    return max(0.0, float(apart + np.trace(spread_a + spread_b) - 2 * overlap))
+
+
+class ImageJudge:
+    """A small classifier, trained here on real images, that judges samples.
+
+    Its Fréchet distance is not FID, which uses Inception's features: compare it only with
+    `floor`, and with other runs judged by the same data and the same number of samples.
+    """
+
+    def __init__(self, images: ArrayLike, labels: ArrayLike) -> None:
+        points, classes = _points(images), np.asarray(labels)
+        if classes.shape != (len(points),) or len(points) < 50:
+            raise ValueError("Give 50 or more images, and one label for each.")
+        order = np.random.default_rng(0).permutation(len(points))
+        self.sample_size = min(2_000, len(points) // 5)  # how many samples `frechet` looks at
+        reference, other, fit = np.split(order, [self.sample_size, 2 * self.sample_size])
+        fit = fit[:20_000]
+        epochs = min(200, 200_000 // len(fit))
+        self._classifier = MLPClassifier((64,), max_iter=epochs, random_state=0)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # a fixed budget is the intent
+            self._classifier.fit(points[fit], classes[fit])
+        self._reference = self._features(points[reference])
+        self.accuracy = float(self._classifier.score(points[other], classes[other]))
+        self.floor = self.frechet(points[other])  # real against real
+
+    def class_shares(self, samples: ArrayLike) -> np.ndarray:
+        """The share of the samples that the classifier puts in each class."""
+        predicted = self._classifier.predict(_points(samples))
+        return np.asarray(np.mean(predicted[:, None] == self._classifier.classes_, axis=0))
+
+    def frechet(self, samples: ArrayLike) -> float:
+        """Fréchet distance from real images, in the classifier's 64 hidden features."""
+        points = _points(samples)
+        if len(points) < self.sample_size:
+            raise ValueError(f"Give {self.sample_size:,} samples or more, as the floor has.")
+        return frechet(self._features(points[: self.sample_size]), self._reference)
+
+    def _features(self, points: np.ndarray) -> np.ndarray:
+        return np.asarray(
+            np.maximum(points @ self._classifier.coefs_[0] + self._classifier.intercepts_[0], 0)
+        )
 
 
 def _points(sample: ArrayLike) -> np.ndarray:

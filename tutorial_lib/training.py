@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 from tutorial_lib import _draws, _monitor
 from tutorial_lib._assembly import FIXED_FOR_A_RUN, STRUCTURE, Assembly, Network
 from tutorial_lib._loop import Loop, Step
+from tutorial_lib._sample_check import SampleCheck
 from tutorial_lib.config import Config
 from tutorial_lib.data import load
 from tutorial_lib.history import History
@@ -49,7 +50,7 @@ class Trainer:
         self._loops: dict[tuple[int, str], Loop] = {}
         self._step_functions = critic_step, generator_step
         self._assembly = Assembly(strategy, self.data, generator, critic)
-        self._diversity = _monitor.Diversity(self.data)
+        self._compare_with_data = SampleCheck(self.data)
         with tf.device("CPU:0"):
             # Passed to the loop as an argument, so it never becomes a constant in a graph.
             self._examples = tf.constant(self.data)
@@ -223,7 +224,7 @@ class Trainer:
                     clipped=self.config.constraint == "clip",
                     held_out=held_out,
                 ),
-                **self._diversity(self.sample(256)),
+                **self._compare_with_data(self.sample(SampleCheck.SAMPLES)),
             }
         self.history.append(row)
         if broken := [name for name, value in row.items() if not np.isfinite(value)]:

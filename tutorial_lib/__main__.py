@@ -1,0 +1,153 @@
+"""The command line: `python -m tutorial_lib COMMAND`."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from tutorial_lib import _tpu_setup
+from tutorial_lib._quiet import quiet
+from tutorial_lib.config import Config
+
+__all__ = ["main"]
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    options = _parser().parse_args(arguments)
+    try:
+        return int(options.command(options))
+    except (ValueError, RuntimeError, OSError, FloatingPointError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m tutorial_lib", description="WGAN-GP on replicas."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    train = commands.add_parser("train", help="train a WGAN-GP, or resume the run in a folder")
+    train.set_defaults(command=_train)
+    train.add_argument(
+        "--data", required=True, metavar="NAME_OR_PATH", help="a built-in data set, or your own"
+    )
+    train.add_argument("--out", required=True, metavar="DIR", type=Path, help="the run folder")
+    train.add_argument(
+        "--replicas", type=int, metavar="N", help="use N CPU replicas, not the best device"
+    )
+    train.add_argument("--steps", type=int, metavar="N", help="generator steps in the whole run")
+    train.add_argument("--size", type=int, metavar="N", help="fit a folder's images to N by N")
+    train.add_argument("--seed", type=int, metavar="N")
+    train.add_argument(
+        "--checkpoint-every", type=int, default=250, metavar="N", help="steps (default 250)"
+    )
+
+    validate = commands.add_parser("validate", help="check the loop on the best device here")
+    validate.set_defaults(command=_validate)
+    validate.add_argument("--require-tpu", action="store_true", help="fail if no TPU works")
+
+    lessons = commands.add_parser("lessons", help="write the notebooks into a folder")
+    lessons.set_defaults(command=_lessons)
+    lessons.add_argument("folder", metavar="DIR", type=Path)
+    return parser
+
+
+def _lessons(options: argparse.Namespace) -> int:
+    package, folder = Path(__file__).parent, options.folder.expanduser()
+    homes = package / "_notebooks", package.parent / "notebooks"  # in a wheel, in a checkout
+    lessons = next(filter(None, (sorted(home.glob("[0-9][0-9]_*.ipynb")) for home in homes)), [])
+    if not lessons:
+        raise RuntimeError("This copy of tutorial_lib has no notebooks; install it with pip.")
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file; give a folder for the lessons.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for lesson in lessons:
+        target = folder / lesson.name
+        if target.exists():
+            print(f"Kept your {target}. Move it away to get a new copy.")
+            continue
+        notebook = json.loads(lesson.read_bytes())
+        del notebook["metadata"]["jupytext"]  # the copy has no .py twin
+        target.write_text(json.dumps(notebook, indent=1) + "\n", encoding="utf-8")
+        print(f"Wrote {target}.")
+    print('To open them: pip install jupyterlab, then run "jupyter lab" in that folder.')
+    return 0
+
+
+def _validate(options: argparse.Namespace) -> int:
+    _load_tensorflow(for_tpu=True)
+    from tutorial_lib.runtime import best_strategy
+    from tutorial_lib.validation import validate
+
+    report = validate(best_strategy(require_tpu=options.require_tpu))
+    print(report)
+    return 0 if report.ok else 1
+
+
+def _train(options: argparse.Namespace) -> int:
+    from tutorial_lib.data import load
+
+    # Check what can be checked before the seconds that TensorFlow takes to import.
+    given = {
+        name: value for name in ("steps", "seed") if (value := getattr(options, name)) is not None
+    }
+    Config(**given)
+    data = load(options.data, size=options.size)
+
+    _load_tensorflow(for_tpu=options.replicas is None)
+    from matplotlib.figure import Figure
+
+    from tutorial_lib import _checkpoint_file, _preview, checkpoints, runtime
+    from tutorial_lib.training import Trainer
+
+    strategy = (
+        runtime.best_strategy()
+        if options.replicas is None
+        else runtime.cpu_strategy(options.replicas)
+    )
+    config = checkpoints.saved_config(options.out)
+    if config is None:
+        config = _tuned(options.data, data.shape[1:])
+    size, replicas = config.global_batch_size, strategy.num_replicas_in_sync
+    if size % replicas:
+        fits = ", ".join(str(n) for n in range(1, 9) if size % n == 0)
+        raise ValueError(
+            f"global_batch_size={size} does not split over {replicas} replicas; "
+            f"use --replicas with one of {fits}."
+        )
+    trainer = Trainer(strategy, config.replace(**given), data)
+    checkpoints.train_in_folder(trainer, options.out, checkpoint_every=options.checkpoint_every)
+
+    figure = Figure(figsize=(6, 6), layout="constrained")
+    figure.suptitle(f"Samples after {trainer.step:,} steps")
+    _preview.draw_samples(figure.subplots(), data, trainer.sample(2_000))
+    with _checkpoint_file.atomically(options.out.expanduser() / "samples.png") as partial:
+        figure.savefig(partial)
+    print(f"Trained to step {trainer.step}. The results are in {options.out}.")
+    return 0
+
+
+def _load_tensorflow(*, for_tpu: bool) -> None:
+    if for_tpu and (outcome := _tpu_setup.prepare()).problem:
+        print(outcome.notice(), file=sys.stderr)
+    with quiet():
+        import tensorflow  # noqa: F401
+
+
+def _tuned(name: str, shape: tuple[int, ...]) -> Config:
+    """A built-in set's own settings, else those of the built-in set nearest in shape."""
+
+    try:
+        return Config.for_data(name)
+    except ValueError:
+        if len(shape) == 1:
+            return Config.for_data("swissroll")
+        return Config.for_data("digits" if max(shape[:2]) <= 8 else "fashion_mnist")
+
+
+if __name__ == "__main__":
+    sys.exit(main())
