@@ -1,0 +1,64 @@
+# Every target installs what it needs, into .venv* folders here.
+PYTHON ?= python3
+BIN := .venv/bin
+LESSONS ?= $(wildcard notebooks/[0-9][0-9]_*.py)
+
+NBVAL := -q --nbval-lax --nbval-current-env
+REHEARSAL_PYTHONS ?= python3.12 python3.13
+
+.PHONY: lessons lint check test test-colab notebooks colab tpu-compile tpu-rehearsal bench test-browser
+
+lessons: .venv/ready ## Open the first lesson in JupyterLab
+	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(JUPYTER_FLAGS) \
+		--ServerApp.root_dir=. notebooks/00_what_runs_where.ipynb
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+check: lint ## Lint, types and the quick tests
+	$(BIN)/pytest -q -m "not slow"
+
+test: lint .venv-colab/ready ## Every test and lesson, then the core and one lesson on Colab's versions
+	$(BIN)/pytest $(NBVAL) tests notebooks
+	.venv-colab/bin/pytest $(NBVAL) -m "not slow" $(addprefix tests/test_,$(addsuffix .py,\
+		config runtime data losses replicas training teaching tpu_trace)) notebooks/02_*.ipynb
+
+test-colab: .venv-colab/ready ## Every test and lesson on Colab's versions
+	.venv-colab/bin/pytest $(NBVAL) tests notebooks
+
+test-browser: .venv/ready ## Every lesson in JupyterLab, in headless Chromium
+	BROWSER_LESSONS='??' $(BIN)/pytest -q tests/test_browser.py
+
+bench: .venv/ready ## Speed and memory
+	$(BIN)/python -m tools.bench
+
+colab: .venv/ready ## Self-contained notebooks in build/colab; with REPO=owner/name, badges instead
+	$(BIN)/python -m tools.colab
+
+tpu-compile: .venv/ready .venv-tpu-compiler/ready ## Compile for v5e and v6e (Linux x86-64)
+	$(BIN)/python -m tools.tpu_compile .venv-tpu-compiler/bin/python $(if $(ALL),--all)
+
+tpu-rehearsal: .venv/ready ## Lesson 00 with the real TPU wheels and no chip (Linux x86-64)
+	$(BIN)/python -m tools.rehearse $(REHEARSAL_PYTHONS)
+
+notebooks: .venv/ready ## Run the lessons' .py files and save them as .ipynb
+	$(BIN)/python -m tools.notebooks $(LESSONS)
+
+.venv/ready: pyproject.toml
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info[:2] <= (3, 13) or sys.exit("Python 3.11 to 3.13 is needed; try: make PYTHON=python3.12 $(MAKECMDGOALS)")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -e ".[lessons,test,browser,lint]"
+	touch $@
+
+# TensorFlow 2.19 has no wheel for Python 3.13, where Colab has 2.20.
+.venv-colab/ready: pyproject.toml tools/colab-versions.txt
+	$(PYTHON) -m venv .venv-colab
+	.venv-colab/bin/pip install --quiet -e ".[test]" -r tools/colab-versions.txt
+	touch $@
+
+.venv-tpu-compiler/ready:
+	$(PYTHON) -m venv .venv-tpu-compiler
+	.venv-tpu-compiler/bin/pip install --quiet "jax[tpu]==0.10.2"
+	touch $@

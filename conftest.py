@@ -1,0 +1,33 @@
+"""nbval never touches a widget, so each lesson gets one more cell that works all its controls."""
+
+import os
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import nbformat
+import pytest
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtestloop():
+    """Lessons train into a new folder, so that they never resume, or disturb, a reader's run."""
+    with tempfile.TemporaryDirectory() as runs, mock.patch.dict(os.environ, TUTORIAL_RUNS=runs):
+        return (yield)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    last_cells = {item.path: item for item in items if item.path.suffix == ".ipynb"}
+    for last in last_cells.values():
+        code = (Path(__file__).parent / "tests" / "panel_extremes.py").read_text()
+        cell = nbformat.v4.new_code_cell(code + "\ntry_every_panel(globals())")
+        number = last.cell_num + 1
+        extra = type(last).from_parent(
+            last.parent,
+            name="panels",
+            cell_num=number,
+            cell=cell,
+            options={"check": False, "check_exception": False, "skip": False},
+        )
+        items.insert(items.index(last) + 1, extra)

@@ -1,0 +1,92 @@
+"""What can be checked of the lessons without running them."""
+
+import importlib
+import re
+
+import jupytext
+import nbformat
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.helpers import LESSONS, ROOT
+from tutorial_lib import exercises, source
+
+pytestmark = pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem[:2])
+
+
+def saved(lesson):
+    return nbformat.read(lesson.with_suffix(".ipynb"), 4)
+
+
+def outputs(lesson):
+    return [output for cell in saved(lesson).cells for output in cell.get("outputs", [])]
+
+
+def tagged(lesson, tag):
+    (cell,) = [cell for cell in saved(lesson).cells if tag in cell.metadata.get("tags", [])]
+    return cell
+
+
+def test_the_pair_has_not_drifted(lesson):
+    def cells(notebook):
+        return [(c.cell_type, c.source, c.metadata.get("tags")) for c in notebook.cells]
+
+    assert cells(jupytext.read(lesson)) == cells(saved(lesson)), "run `make notebooks`"
+
+
+def test_it_was_run_from_top_to_bottom_and_has_figures(lesson):
+    counts = [cell.execution_count for cell in saved(lesson).cells if cell.cell_type == "code"]
+    assert counts == list(range(1, len(counts) + 1))
+    assert sum("image/png" in output.get("data", {}) for output in outputs(lesson)) >= 2
+
+
+def test_displayed_source_is_current(lesson):
+    def find(name):
+        module, function = name.split(":")
+        return getattr(importlib.import_module(module), function)
+
+    shown = [output for output in outputs(lesson) if "source" in output.get("metadata", {})]
+    assert shown
+    for output in shown:
+        record = output.metadata.source
+        now = source._markdown(record.kind, tuple(map(find, record.functions)))
+        assert output.data["text/markdown"] == now, "run `make notebooks`"
+
+
+def test_the_output_is_clean(lesson):
+    assert "widgets" not in saved(lesson).metadata
+    for output in outputs(lesson):
+        assert output.output_type != "error" and output.get("name") != "stderr"
+        text = output.get("text", "") + output.get("data", {}).get("text/plain", "")
+        assert not re.search(r"WARNING|[IWE]0000|site-packages|(?<![\w)])/\w+/\w+", text), text
+
+
+def test_the_set_up_cell_comes_first_and_is_the_same_everywhere(lesson):
+    first = next(cell for cell in saved(lesson).cells if cell.cell_type == "code")
+    assert first.source == tagged(LESSONS[0], "setup").source
+
+
+def test_metadata_asks_for_a_tpu_and_survives_jupytext(lesson):
+    round_trip = jupytext.reads(jupytext.writes(saved(lesson), "py:percent"), "py:percent")
+    for notebook in (saved(lesson), jupytext.read(lesson), round_trip):
+        assert (notebook.metadata["accelerator"], notebook.metadata["colab"]["gpuType"]) == (
+            "TPU",
+            "V5E1",
+        )
+
+
+def test_links_lead_somewhere(lesson):
+    prose = "\n".join(cell.source for cell in saved(lesson).cells if cell.cell_type == "markdown")
+    for target in re.findall(r"\]\((?!https://)([^)#]+)", prose):
+        assert (ROOT / "notebooks" / target).exists(), target
+
+
+def test_the_exercise_waits_to_be_attempted_and_its_solution_passes(lesson):
+    exercise = tagged(lesson, "exercise")
+    assert "not attempted" in exercise.outputs[0].text
+    prose = "\n".join(cell.source for cell in saved(lesson).cells)
+    (solution,) = re.findall(r"<summary>Solution</summary>\s*```python\n(.*?)```", prose, re.S)
+    namespace = {"np": np, "tf": tf, "exercises": exercises}
+    exec(f"{solution}\n{exercise.source.splitlines()[-1]}", namespace)
+    assert namespace["passed"] is True

@@ -1,0 +1,1 @@
+"""Maintainers' scripts. Run them from the repository root: `python -m tools.NAME`."""

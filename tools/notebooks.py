@@ -1,0 +1,64 @@
+"""Run lessons from their .py files, and save each with its outputs as the .ipynb beside it."""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import jupytext
+import nbformat
+from nbclient import NotebookClient
+
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+def execute(notebook: Any, folder: Path) -> None:
+    """Run every cell in a new kernel of this Python, started in `folder`."""
+    NotebookClient(
+        notebook,
+        timeout=1_200,
+        record_timing=False,
+        store_widget_state=False,  # saved widget state stops GitHub from showing a notebook
+        coalesce_streams=True,
+        resources={"metadata": {"path": str(folder)}},
+    ).execute()
+
+
+def save(notebook: Any, path: Path) -> None:
+    notebook.metadata.pop("language_info", None)
+    for number, cell in enumerate(notebook.cells):
+        cell.id = f"cell-{number}"  # random ids would change every cell in every diff
+        for output in cell.get("outputs", []):
+            if _WIDGET in output.get("data", {}):
+                output.data = {"text/plain": "Run this cell to get the controls."}
+    nbformat.write(notebook, path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("lessons", nargs="+", type=Path)
+    parser.add_argument(
+        "--text-only", action="store_true", help="keep the outputs; only prose may have changed"
+    )
+    options = parser.parse_args()
+    for lesson in options.lessons:
+        notebook, path, started = jupytext.read(lesson), lesson.with_suffix(".ipynb"), time.time()
+        if options.text_only:
+            new, old = (
+                [c for c in n.cells if c.cell_type == "code"]
+                for n in (notebook, nbformat.read(path, 4))
+            )
+            if [cell.source for cell in new] != [cell.source for cell in old]:
+                raise SystemExit(f"The code of {lesson} has changed; run it without --text-only.")
+            for cell, saved in zip(new, old, strict=True):
+                cell.update(outputs=saved.outputs, execution_count=saved.execution_count)
+        else:
+            with tempfile.TemporaryDirectory() as empty:  # so that no earlier run is resumed
+                execute(notebook, Path(empty))
+        save(notebook, path)
+        print(f"{path}: {time.time() - started:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()

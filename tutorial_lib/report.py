@@ -1,0 +1,89 @@
+"""The result of `audit_step` or `validate`, for a terminal, a notebook or an assert."""
+
+import dataclasses
+import html
+import textwrap
+
+__all__ = ["FAIL", "NOT_CHECKED", "PASS", "Check", "Report"]
+
+PASS, FAIL, NOT_CHECKED = "pass", "fail", "not checked"
+
+
+@dataclasses.dataclass(frozen=True)
+class Check:
+    name: str
+    status: str  # PASS, FAIL or NOT_CHECKED
+    measured: str  # what was seen, or why nothing was
+    expected: str = ""
+    fix: str = ""
+    traceback: str = ""  # of the error that failed the check, if one did
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report:
+    """True if no check failed, so `assert report` works and prints the table on failure."""
+
+    title: str
+    checks: tuple[Check, ...]
+
+    @property
+    def failed(self) -> list[str]:
+        return [check.name for check in self.checks if check.status == FAIL]
+
+    @property
+    def ok(self) -> bool:
+        return not self.failed
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __getitem__(self, name: str) -> Check:
+        for check in self.checks:
+            if check.name == name:
+                return check
+        raise KeyError(f"No check {name!r}; use one of {', '.join(c.name for c in self.checks)}.")
+
+    def _verdict(self) -> str:
+        skipped = sum(check.status == NOT_CHECKED for check in self.checks)
+        verdict = "No check failed." if self.ok else f"FAILED: {', '.join(self.failed)}."
+        return verdict + (f" {skipped} not checked." if skipped else "")
+
+    def __repr__(self) -> str:
+        width = max(len(check.name) for check in self.checks) + 2
+        lines = [self._verdict(), self.title, ""]
+        for check in self.checks:
+            start = f"{check.name:{width}}{'FAIL' if check.status == FAIL else check.status:13}"
+            indent = " " * len(start)
+            for text in (
+                check.measured,
+                check.expected and f"expected: {check.expected}",
+                check.fix and f"fix: {check.fix}",
+            ):
+                lines += textwrap.wrap(text, 100, initial_indent=start, subsequent_indent=indent)
+                start = indent
+        return "\n".join(
+            lines
+            + [f"\n{check.name}: {check.traceback}" for check in self.checks if check.traceback]
+        )
+
+    def _repr_html_(self) -> str:
+        def row(*texts: str, tag: str = "td", style: str = "") -> str:
+            cells = (
+                f'<{tag} style="text-align:left">{html.escape(text)}</{tag}>' for text in texts
+            )
+            return f'<tr style="{style}">{"".join(cells)}</tr>'
+
+        rows, details = [row("check", "result", "measured", "expected", "fix", tag="th")], []
+        # Translucent, so that it reads on light and dark themes alike.
+        styles = {PASS: "", FAIL: "background:rgba(213,94,0,0.25)", NOT_CHECKED: "opacity:0.65"}
+        for c in self.checks:
+            rows.append(
+                row(c.name, c.status, c.measured, c.expected, c.fix, style=styles[c.status])
+            )
+            if c.traceback:
+                details.append(
+                    f"<details><summary>Traceback</summary><pre>{html.escape(c.traceback)}</pre></details>"
+                )
+        title = html.escape(self.title).replace("\n", "<br>")
+        heading = f"<p><b>{html.escape(self._verdict())}</b><br>{title}</p>"
+        return f"{heading}<table>{''.join(rows)}</table>{''.join(details)}"
