@@ -1,0 +1,89 @@
+"""Compile the Trainer's replica programs with the real TPU compiler. Nothing is run.
+
+Use `make tpu-compile`. TensorFlow lowers the programs here; a second Python, which has jax and
+libtpu, compiles them with no network.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from tools.rehearse import OFFLINE
+from tutorial_lib._quiet import quiet
+
+with quiet():
+    import tensorflow as tf
+
+    from tools import tpu_lower
+    from tutorial_lib import steps
+
+# Valid StableHLO that only a CPU can run. The TPU compiler itself has to refuse it.
+COMPILER_CONTROL = """
+func.func @main(%x: tensor<2x2xf32>) -> tensor<2x2xf32> {
+  %y = stablehlo.custom_call @lapack_sgeev(%x) : (tensor<2x2xf32>) -> tensor<2x2xf32>
+  return %y : tensor<2x2xf32>
+}
+"""
+
+
+def chosen_cases(everything: bool) -> list[tuple[Any, ...]]:
+    """By default each constraint and each optimizer at least once, for both networks and sizes."""
+    pairs = {
+        ("two_sided", "adam"),
+        ("clip", "adam"),
+        ("one_sided", "sgd"),
+        ("zero_centred", "rmsprop"),
+    }
+    cases: list[tuple[Any, ...]] = [c for c in tpu_lower.cases() if everything or c[2:] in pairs]
+    return [*cases, *(("image", n, "two_sided", "adam", "mixed_bfloat16") for n in (1, 8))]
+
+
+def control_step(gan: steps.GAN, real: tf.Tensor, noise: tf.Tensor, mix: tf.Tensor) -> Any:
+    """Runs on a CPU and traces under TPUStrategy, but no TPU has the op for eigenvalues."""
+    eigenvalues = tf.linalg.eigvals(tf.matmul(real, real, transpose_a=True))
+    return steps.critic_step(gan, real * tf.math.real(eigenvalues), noise, mix)
+
+
+def check_bridge_control() -> None:
+    trainer = tpu_lower.described_trainer("toy", 8, "two_sided", "adam", critic_step=control_step)
+    try:
+        tpu_lower.replica_programs(trainer)
+    except tf.errors.OpError as error:
+        if "'tf.Eig' op isn't compilable" not in error.message:
+            raise
+        print("control: a step with tf.linalg.eigvals is refused by the TPU bridge.", flush=True)
+    else:
+        raise SystemExit("The control step was accepted, so a pass here would mean nothing.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("python", help="a Python that has jax[tpu]")
+    parser.add_argument("--all", action="store_true", help="every constraint with every optimizer")
+    options = parser.parse_args()
+
+    jobs: dict[str, dict[str, Any]] = {}  # by program text: many cases share a generator's
+    for case in chosen_cases(options.all):
+        networks, cores, *rest = case
+        for role, program in tpu_lower.replica_programs(tpu_lower.described_trainer(*case)).items():
+            name = " ".join([networks, role, *rest])
+            jobs.setdefault(tpu_lower.to_stablehlo(program), {"name": name, "cores": cores})
+    jobs[COMPILER_CONTROL] = {"name": "control: a call to LAPACK", "cores": 1, "must_fail": True}
+    check_bridge_control()
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "jobs.json")
+        path.write_text(json.dumps([job | {"program": text} for text, job in jobs.items()]))
+        compiler = Path(__file__).with_name("tpu_compiler.py")
+        env = os.environ | {"TPU_SKIP_MDS_QUERY": "1"}
+        raise SystemExit(
+            subprocess.run([*OFFLINE, options.python, compiler, path], env=env).returncode
+        )
+
+
+if __name__ == "__main__":
+    main()

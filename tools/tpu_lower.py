@@ -1,0 +1,104 @@
+"""From a Trainer under the real TPUStrategy to the StableHLO that each TPU core would run."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tutorial_lib import _tpu_trace
+from tutorial_lib.config import Config
+from tutorial_lib.training import Trainer
+
+NETWORKS = {
+    "toy": (Config.for_data("8gaussians"), (2,)),
+    "image": (Config(width=32, latent_dim=32), (28, 28, 1)),
+}
+CONSTRAINTS = ("two_sided", "one_sided", "zero_centred", "clip")
+OPTIMIZERS = ("adam", "rmsprop", "sgd")
+
+_TO_STABLEHLO = (
+    "tf-shape-inference,canonicalize,tf-shape-inference,canonicalize,"
+    "xla-legalize-tf{device-type=XLA_TPU_JIT prefer-tf2xla=true},"
+    "canonicalize,tf-shape-inference,canonicalize,hlo-legalize-to-stablehlo"
+)
+_TENSOR = r"tensor<[^>]*>"
+
+
+def cases() -> Iterator[tuple[str, int, str, str]]:
+    """(networks, cores, constraint, optimizer), for every combination."""
+    return itertools.product(NETWORKS, (1, 8), CONSTRAINTS, OPTIMIZERS)
+
+
+def described_trainer(
+    networks: str,
+    cores: int,
+    constraint: str,
+    optimizer: str,
+    precision: str = "float32",
+    **keywords: Any,
+) -> Trainer:
+    config, shape = NETWORKS[networks]
+    config = config.replace(constraint=constraint, optimizer=optimizer, precision=precision)
+    data = np.random.default_rng(0).uniform(-1, 1, (64, *shape))
+    return Trainer(_tpu_trace.described_strategy(cores), config, data, **keywords)
+
+
+def replica_programs(trainer: Trainer) -> dict[str, str]:
+    """The critic's, the generator's and the monitor's program, in TensorFlow's MLIR dialect."""
+    critic, generator = _cut_out(trainer._loop.compiled_train.get_concrete_function())
+    (monitor,) = _cut_out(trainer._loop.compiled_measure.get_concrete_function())
+    return {"critic": critic, "generator": generator, "monitor": monitor}
+
+
+def to_stablehlo(program: str) -> str:
+    return str(tf.mlir.experimental.run_pass_pipeline(program, _TO_STABLEHLO, False))
+
+
+def _cut_out(function: Any) -> Iterator[str]:
+    """Each program that `function` launches on the TPU, as a module of its own.
+
+    The bridge leaves variables' shapes open, for the runtime to fill in. We follow each variable
+    from the function's arguments to the launch, and fill them in ourselves.
+    """
+    text = _tpu_trace.bridge(function)
+    first = len(function.inputs) - len(function.captured_inputs)
+    known = {
+        f"%arg{first + place}": _type_in(handle)
+        for place, handle in enumerate(function.captured_inputs)
+        if handle.dtype == tf.resource
+    }
+    for line in text.splitlines():  # in order, because MLIR reuses names from block to block
+        if "tf_device.replicate(" in line:
+            for outer, inner in re.findall(r"(%arg\d+)\]? as (%arg\d+)", line):
+                known[inner] = known.get(outer, "")
+        elif read := re.search(r'(%\d+) = "tf.ReadVariableOp"\((%arg\d+)\)', line):
+            known[read[1]] = known.get(read[2], "")
+        elif launch := re.search(r'"tf_device.cluster_func"\(([^)]*)\).*?func = (@\w+)', line):
+            yield _as_main(text, launch[2], [known.get(name, "") for name in launch[1].split(", ")])
+
+
+def _type_in(handle: Any) -> str:
+    content = handle._handle_data.shape_and_type[0]
+    element = tf.as_dtype(content.dtype).name.replace("float", "f").replace("int", "i")
+    return "tensor<" + "".join(f"{dim.size}x" for dim in content.shape.dim) + element + ">"
+
+
+def _as_main(text: str, name: str, variable_types: list[str]) -> str:
+    found = re.search(rf"^  func.func private {name}\((.*?)\n(.*?^  }})", text, re.S | re.M)
+    assert found, f"the bridge's output has no function {name}"
+    inputs, outputs = (re.findall(_TENSOR, part) for part in found[1].split(") -> ", 1))
+    exact = [
+        known if "*" in loose else loose
+        for known, loose in zip(variable_types, inputs, strict=True)
+    ]
+    arguments = ", ".join(f"%exact{i}: {type_}" for i, type_ in enumerate(exact))
+    casts = "".join(
+        f'%arg{i} = "tf.Cast"(%exact{i}) <{{Truncate = false}}> : ({before}) -> {after}\n'
+        for i, (before, after) in enumerate(zip(exact, inputs, strict=True))
+    )
+    header = text[: text.index("\n")]
+    signature = f"func.func @main({arguments}) -> ({', '.join(outputs)})"
+    return f"{header}\n{signature} {{\n{casts}{found[2]}\n}}"

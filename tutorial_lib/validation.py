@@ -1,0 +1,219 @@
+"""Does the training loop give right answers on the device that is here?"""
+
+import contextlib
+import functools
+import importlib.metadata
+import math
+import platform
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tutorial_lib import __version__, losses, quality
+from tutorial_lib.config import Config
+from tutorial_lib.report import FAIL, NOT_CHECKED, PASS, Check, Report
+from tutorial_lib.runtime import best_strategy, cpu_strategy
+from tutorial_lib.training import Trainer
+
+__all__ = ["validate"]
+
+# float32 rounds to 6e-8. Long sums in another order, and each device's own tanh, cost a few
+# digits more. A scaling mistake is off by 50% or more, far beyond either tolerance.
+_FLOAT32_TOLERANCE = 1e-3
+# A TPU rounds both inputs of each product to bfloat16, by up to 2**-8 and typically half that.
+# About twelve products lie in a row between input and update: 2 * 12 * 2**-9 is just under 5%.
+_DEFAULT_TOLERANCE = 5e-2
+_IMAGE = (8, 8, 1)
+_Result = tuple[bool | None, str, str]  # passed (None: not checked), measured, expected
+
+
+def validate(strategy: tf.distribute.Strategy | None = None) -> Report:
+    """Run every check under `strategy`, by default `best_strategy()`. Takes about a minute."""
+    device = _Device(best_strategy() if strategy is None else strategy)
+    checks: dict[str, Callable[[], _Result]] = {
+        "penalty": device.penalty,
+        "update_float32": lambda: device.update(full_precision=True),
+        "update_default": lambda: device.update(full_precision=False),
+        "in_sync": device.in_sync,
+        "noise": device.noise,
+        "converges": device.converges,
+        "speed": device.speed,
+    }
+    return Report(_versions(device.strategy), tuple(_attempt(*check) for check in checks.items()))
+
+
+def _attempt(name: str, check: Callable[[], _Result]) -> Check:
+    try:
+        passed, measured, expected = check()
+    except Exception as error:  # on an untried device, the error is the finding
+        return Check(name, FAIL, f"raised {type(error).__name__}", traceback=traceback.format_exc())
+    return Check(
+        name, NOT_CHECKED if passed is None else PASS if passed else FAIL, measured, expected
+    )
+
+
+class _Device:
+    def __init__(self, strategy: tf.distribute.Strategy) -> None:
+        self.strategy, self.replicas = strategy, strategy.num_replicas_in_sync
+        self.size = self.replicas * math.ceil(128 / self.replicas)
+
+    def penalty(self) -> _Result:
+        """A linear critic with |w| = 5 has penalty 16, whose gradient is 8 w / 5."""
+        w = np.linspace(-1, 2, math.prod(_IMAGE), dtype=np.float32)[:, None]
+        w *= 5 / np.linalg.norm(w)
+        with self.strategy.scope():
+            score = keras.layers.Dense(1, use_bias=False)
+            critic = keras.Sequential([keras.Input(_IMAGE), keras.layers.Flatten(), score])
+        critic.set_weights([w])
+
+        def on_replica() -> tuple[tf.Tensor, tf.Tensor]:
+            with tf.GradientTape() as tape:
+                slopes = losses.slopes_at(critic, tf.ones((self.size // self.replicas, *_IMAGE)))
+                share = losses.global_mean(losses.penalties(slopes), self.size)
+            return share, tape.gradient(share, critic.trainable_variables)[0]
+
+        def everywhere() -> list[tf.Tensor]:
+            return [
+                self.strategy.reduce("SUM", part, None) for part in self.strategy.run(on_replica)
+            ]
+
+        with _precision(full=True):
+            value, gradient = tf.function(everywhere)()
+        error = np.max([_relative_error(value, 16), _relative_error(gradient, 8 * w / 5)])
+        return (
+            bool(error < _FLOAT32_TOLERANCE),
+            f"{value:.4f}; it and its gradient are off by {error:.1e}",
+            f"16, within {_FLOAT32_TOLERANCE:g}",
+        )
+
+    def update(self, *, full_precision: bool) -> _Result:
+        with _precision(full=full_precision):
+            moves = _one_update(self.strategy, self.size)
+        error = np.max(
+            [_relative_error(*pair) for pair in zip(moves, self._cpu_update, strict=True)]
+        )
+        tolerance = _FLOAT32_TOLERANCE if full_precision else _DEFAULT_TOLERANCE
+        return (
+            bool(error < tolerance),
+            f"differs from one CPU replica's by {error:.1e}",
+            f"below {tolerance:g}",
+        )
+
+    def in_sync(self) -> _Result:
+        if self.replicas == 1:
+            return None, "there is only one replica", ""
+        trainer, _ = self._ring
+        copies = (
+            self.strategy.experimental_local_results(w.value)
+            for w in trainer.generator.weights + trainer.critic.weights
+        )
+        apart = np.max(
+            [np.ptp([copy.numpy() for copy in weight], axis=0).max() for weight in copies]
+        )
+        return bool(apart == 0), f"the replicas' weights differ by {apart:g}", "0"
+
+    def noise(self) -> _Result:
+        history = self._ring[0].history
+        # Under the right noise, a mean of n draws has a standard deviation of 1 / sqrt(n).
+        ratios = {
+            "steps": history["noise_mean"].std()
+            * math.sqrt(self.size * self._ring[0].config.log_every)
+        }
+        if self.replicas > 1:
+            ratios["replicas"] = history["noise_spread"].mean() * math.sqrt(
+                self.size / self.replicas
+            )
+        measured = ", ".join(f"{ratio:.2f} between {name}" for name, ratio in ratios.items())
+        return (
+            all(0.3 < r < 2 for r in ratios.values()),
+            f"spread of {measured}",
+            "0.3 to 2; repeated noise gives 0",
+        )
+
+    def converges(self) -> _Result:
+        trainer, _ = self._ring
+        distance = quality.wasserstein(trainer.sample(1_000), trainer.data[:1_000])
+        return (
+            distance < 0.3,
+            f"W = {distance:.2f} on the ring after {trainer.step} steps",
+            "below 0.3; untrained is above 1",
+        )
+
+    def speed(self) -> _Result:
+        return True, f"{self._ring[1]:.0f} steps per second on the ring", ""
+
+    @functools.cached_property
+    def _cpu_update(self) -> list[np.ndarray]:
+        return _one_update(cpu_strategy(1), self.size)
+
+    @functools.cached_property
+    def _ring(self) -> tuple[Trainer, float]:
+        config = Config.for_data("8gaussians").replace(global_batch_size=self.size, steps=1_000)
+        trainer = Trainer(self.strategy, config, "8gaussians")
+        trainer.run(config.log_every, progress=False)  # tracing and compiling are not timed
+        started = time.perf_counter()
+        trainer.run(progress=False)
+        return trainer, (config.steps - config.log_every) / (time.perf_counter() - started)
+
+
+def _one_update(strategy: tf.distribute.Strategy, size: int) -> list[np.ndarray]:
+    """How far each network moves. tanh, because rounding can flip a ReLU and its whole gradient."""
+    layers = keras.layers
+
+    def generator() -> keras.Model:
+        body = [layers.Dense(128, "tanh"), layers.Reshape((4, 4, 8))]
+        return keras.Sequential([keras.Input((8,)), *body, layers.Conv2DTranspose(1, 4, 2, "same")])
+
+    def critic() -> keras.Model:
+        body = [layers.Conv2D(8, 4, 2, "same", activation="tanh"), layers.Flatten()]
+        return keras.Sequential([keras.Input(_IMAGE), *body, layers.Dense(1, use_bias=False)])
+
+    config = Config(global_batch_size=size, optimizer="sgd", learning_rate=0.01, critic_steps=1)
+    trainer = Trainer(strategy, config, "digits", generator=generator, critic=critic)
+
+    def weights() -> list[np.ndarray]:
+        return [
+            np.concatenate([w.ravel() for w in m.get_weights()])
+            for m in (trainer.generator, trainer.critic)
+        ]
+
+    before = weights()
+    trainer.run(1, progress=False)
+    return [after - start for after, start in zip(weights(), before, strict=True)]
+
+
+@contextlib.contextmanager
+def _precision(*, full: bool) -> Iterator[None]:
+    """This one switch governs both a GPU's TensorFloat-32 and a TPU's bfloat16 products."""
+    before = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(not full)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(before)
+
+
+def _relative_error(value: Any, truth: Any) -> float:
+    return float(np.linalg.norm(np.asarray(value) - truth) / np.linalg.norm(truth))
+
+
+def _versions(strategy: tf.distribute.Strategy) -> str:
+    kind = tf.DeviceSpec.from_string(strategy.extended.worker_devices[0]).device_type
+    versions = {
+        "tutorial_lib": __version__,
+        "TensorFlow": tf.__version__,
+        "Keras": keras.__version__,
+        "NumPy": np.__version__,
+    }
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        versions["libtpu"] = importlib.metadata.version("libtpu")
+    return (
+        f"Ran on {strategy.num_replicas_in_sync} {kind} replica(s), {type(strategy).__name__}; "
+        f"Python {platform.python_version()}, {platform.system()} {platform.machine()}\n"
+        + ", ".join(f"{name} {version}" for name, version in versions.items())
+    )
