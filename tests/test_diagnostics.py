@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.helpers import SMALL, VECTORS
+from tutorial_lib import diagnostics, faults
+from tutorial_lib.config import Config
+from tutorial_lib.diagnostics import diagnose
+from tutorial_lib.runtime import cpu_strategy
+from tutorial_lib.training import Trainer
+
+T = np.linspace(0, 1, 60)
+ONES = np.ones(60)
+
+
+def healthy(gp_weight=1.0):
+    """A run that follows slope = 1 + W / 2λ while W falls."""
+    distance = 2 * np.exp(-3 * T)
+    slope = 1 + distance / (2 * gp_weight)
+    return {
+        "step": np.arange(1, 61) * 10,
+        "gap": slope * distance,
+        "critic_loss": gp_weight * (slope - 1) ** 2 - slope * distance,
+        "generator_loss": -50 * T,
+        "slope_mean": slope,
+        "distance_bound": distance / 2,
+        "diversity": ONES,
+        "sample_spread": ONES,
+        "weight_drift": 0 * T,
+        "noise_mean": np.sin(100 * T),
+    }
+
+
+def found(log):
+    return [finding.name for finding in diagnose(log)]
+
+
+@given(st.floats(0.01, 100))
+def test_steep_slopes_negative_losses_and_a_drifting_generator_loss_are_healthy(gp_weight):
+    assert diagnose(healthy(gp_weight)) == []
+
+
+BROKEN = [
+    ("non_finite", {"critic_loss": np.where(T > 0.5, np.nan, -1)}),
+    ("replica_drift", {"weight_drift": T / 100}),
+    ("repeated_noise", {"noise_spread": 0 * T}),
+    ("repeated_noise", {"noise_mean": ONES / 7}),
+    ("saturated_clipping", {"clipped_share": 0.9 * ONES}),
+    ("unconstrained_critic", {"slope_mean": 1 + 2_000 * T, "gap": 400 * T}),
+    ("weak_critic", {"gap": ONES / 100, "distance_bound": ONES}),
+    ("diverging", {"gap": np.exp(5 * T), "distance_bound": np.exp(5 * T)}),
+    ("diverging", {"gap": np.exp(3 * T) * np.sin(60 * T), "distance_bound": 0 * T}),
+    ("mode_collapse", {"diversity": ONES / 4}),
+    ("mode_collapse", {"sample_spread": ONES / 10}),
+]
+
+
+@pytest.mark.parametrize(("name", "columns"), BROKEN)
+def test_each_symptom_gives_its_finding_alone(name, columns):
+    (finding,) = diagnose(healthy() | columns)
+    assert finding.name == name and finding.evidence and finding.causes and finding.next_experiment
+
+
+def test_every_finding_has_a_symptom_above():
+    assert {name for name, _ in BROKEN} == set(diagnostics.NAMES)
+
+
+def test_non_finite_names_its_step():
+    assert "at step 310" in diagnose(healthy() | BROKEN[0][1])[0].evidence
+
+
+def test_another_loops_columns_are_read_and_the_rest_is_reported_unchecked():
+    diagnosis = diagnose({"D loss ": list(-np.exp(8 * T)), "g_loss": [0.0] * 12, "note": ["a"]})
+    assert [finding.name for finding in diagnosis] == ["diverging"]
+    assert diagnosis.unchecked["mode_collapse"] == "needs the column diversity"
+    assert "Not checked: replica_drift" in str(diagnosis)
+
+
+def test_rows_of_text_with_holes_read_like_clean_columns():
+    rows = [{"gp": str(1e6 * t), "g_loss": "" if i % 5 else "1.5"} for i, t in enumerate(T)]
+    assert found(rows) == found({"penalty": 1e6 * T}) == ["unconstrained_critic"]
+
+
+def test_an_empty_or_short_history_is_unchecked_not_healthy():
+    assert set(diagnose({"step": []}).unchecked) == set(diagnostics.NAMES)
+    assert "10 or more" in diagnose({"gap": [1, 2]}).unchecked["diverging"]
+
+
+@pytest.mark.parametrize(
+    ("log", "message"),
+    [
+        ("history.csv", "read_csv"),
+        ({"x": [1]}, "critic_loss"),
+        ({"gap": ["1,5"]}, "'gap' must hold"),
+        ({"gp": [], "penalty": []}, "drop one"),
+    ],
+)
+def test_bad_logs_are_explained(log, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        diagnose(log)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        (None, []),
+        ("detached_penalty", ["unconstrained_critic"]),
+        ("shared_noise", ["repeated_noise"]),
+    ],
+)
+def test_real_runs(fault, expected):
+    config = Config.for_data("8gaussians").replace(steps=500)
+    trainer = Trainer(
+        cpu_strategy(2), config, "8gaussians", **(faults.keywords(fault) if fault else {})
+    )
+    assert found(trainer.run())[:1] == expected
+
+
+def test_replica_spread_is_the_spread_of_each_replicas_own_mean():
+    def critic_step(gan, real, noise, mix):
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        return {"critic_loss": tf.gather([1.0, 5.0], replica) / 2}
+
+    history = Trainer(cpu_strategy(2), SMALL, VECTORS, critic_step=critic_step).run(2)
+    assert (history["critic_loss"], history["replica_spread"]) == (3, 2)

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.helpers import VECTORS
+from tutorial_lib import quality
+from tutorial_lib._sample_check import SampleCheck
+from tutorial_lib.data import centres, labels, load
+
+
+@given(st.lists(st.floats(-5, 5), min_size=3, max_size=3))
+def test_a_moved_copy_is_at_the_length_of_the_move(move):
+    shuffled = np.random.default_rng(0).permutation(VECTORS[:40])
+    assert quality.wasserstein(VECTORS[:40], shuffled + move) == pytest.approx(
+        np.linalg.norm(move), abs=1e-9
+    )
+
+
+@given(st.floats(0, 3), st.floats(-2, 2))
+def test_the_historys_bound_stays_below_the_exact_distance(scale, move):
+    ring = load("8gaussians")
+    fake = ring[:256] * scale + move
+    assert (
+        SampleCheck(ring[:256])(fake)["distance_bound"]
+        <= quality.wasserstein(fake, ring[:256]) + 1e-6
+    )
+
+
+def test_two_modes_of_eight_are_a_quarter_as_diverse():
+    two = np.repeat(centres("8gaussians")[[0, 4]], 128, axis=0)
+    assert SampleCheck(load("8gaussians"))(two)["diversity"] == pytest.approx(0.25, rel=0.02)
+
+
+def test_the_floor_is_above_zero_and_falls_with_more_points():
+    ring = load("8gaussians")
+    assert 0 < quality.wasserstein_floor(ring, 400) < quality.wasserstein_floor(ring, 40)
+
+
+def test_mode_coverage_by_hand():
+    samples = [[0, 0.1]] * 6 + [[1, 0]] * 2 + [[2, 0], [0.5, 0]]
+    assert quality.mode_coverage(samples, [[0, 0], [1, 0], [2, 0]]) == quality.Coverage(
+        2, 0.9, (0.6, 0.2, 0.1)
+    )
+
+
+@pytest.mark.parametrize(
+    ("size", "other", "message"),
+    [(5, 6, "one shape"), (4_001, 4_001, "limit"), (0, 0, "non-empty")],
+)
+def test_wasserstein_refuses_what_it_cannot_do(size, other, message):
+    with pytest.raises(ValueError, match=message):
+        quality.wasserstein(np.zeros((size, 2)), np.zeros((other, 2)))
+
+
+def test_frechet_by_hand():
+    # Means 0 and 3; standard deviations √2 and 2√2; and a feature that never varies.
+    assert quality.frechet([[-1, 5], [1, 5]], [[1, 5], [5, 5]]) == pytest.approx(9 + 2)
+
+
+def test_nearest_by_hand():
+    indices, distances = quality.nearest([[0, 0], [9, 9]], [[3, 4], [9, 8]])
+    assert indices.tolist() == [0, 1] and distances == pytest.approx([5, 1])
+
+
+def test_the_judge_sees_missing_classes_and_noise():
+    digits, classes = load("digits"), labels("digits")
+    judge = quality.ImageJudge(digits, classes)
+    assert judge.accuracy > 0.9 and judge.class_shares(digits).min() > 0.08
+    assert judge.class_shares(digits[classes < 3])[3:].sum() < 0.05
+    assert judge.frechet(digits[classes < 3]) > 10 * judge.floor > 0
+    assert judge.frechet(np.random.default_rng(0).uniform(-1, 1, digits.shape)) > 10 * judge.floor
