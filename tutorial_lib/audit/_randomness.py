@@ -1,0 +1,130 @@
+"""What the step draws, read from the inputs that the probes record."""
+
+import dataclasses
+
+import numpy as np
+from scipy.stats import kstest
+
+from tutorial_lib.audit._penalty import Penalty
+from tutorial_lib.audit._probes import SHARD, Bench
+from tutorial_lib.report import FAIL, NOT_CHECKED, PASS, Check
+
+_Draw = tuple[int, int, np.ndarray]  # step, replica, values
+_MIX_FIX = "Use fake + mix * (real - fake), with one tf.random.uniform number for each example."
+_DRAW_FIX = (
+    "Draw with tf.random and no seed, with a tf.random.Generator made in scope, or statelessly "
+    "from a key that holds the step and the replica id. Keras seeds are the same on every replica, "
+    "and NumPy's numbers are frozen when the step is traced."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Draws:
+    noise: list[_Draw]
+    # The critic's inputs that are neither real nor fake, as the fraction of the way from fake to
+    # real in each coordinate: [examples, coordinates].
+    mixes: list[_Draw]
+    ends_among_mixes: bool
+
+    @property
+    def has_points(self) -> bool:
+        return bool(self.mixes) or self.ends_among_mixes
+
+
+def observe(bench: Bench) -> Draws:
+    rng = np.random.default_rng(1)
+    fake, real = rng.uniform(-0.9, -0.3, bench.size), rng.uniform(0.1, 0.9, bench.size)
+    noise, mixes, ends_among_mixes = [], [], False
+    steps = max(8, 2_400 // (SHARD * bench.replicas))  # enough points to test their distribution
+    for step in range(steps):
+        for network, replica, batch in bench.trial(2, real=real, fake=fake, rate=0).inputs:
+            if network == "generator":
+                noise.append((step, replica, batch))
+                continue
+            way = (batch - fake[bench.watched]) / (real - fake)[bench.watched]
+            is_fake, is_real = ((np.abs(way - end) < 1e-6).all(axis=1) for end in (0, 1))
+            # Real, fake and mixed rows may be concatenated, but they come in a few blocks.
+            ends_among_mixes |= len(np.flatnonzero(np.diff(is_fake + 2 * is_real))) > 8
+            if len(between := way[~is_fake & ~is_real]):
+                mixes.append((step, replica, between))
+    bench.critic_updates = max(
+        1, round(sum(len(m) for *_, m in mixes) / (steps * SHARD * bench.replicas))
+    )
+    return Draws(noise, mixes, ends_among_mixes)
+
+
+def interpolation(draws: Draws, penalty: Penalty) -> Check:
+    if not draws.has_points:
+        if penalty.kind == "none":
+            return Check("interpolation", NOT_CHECKED, "there is no penalty")
+        if penalty.kind == "zero-centred":
+            return Check("interpolation", PASS, "a zero-centred penalty at the examples themselves")
+    expected = "one uniform mix from 0 to 1 for each example"
+    if problem := mix_problem(draws):
+        return Check("interpolation", FAIL, problem, expected, _MIX_FIX)
+    values = np.concatenate([mix[:, 0] for *_, mix in draws.mixes])
+    return Check(
+        "interpolation",
+        PASS,
+        f"{len(values):,} points on the segment, mean mix {values.mean():.2f}",
+        expected,
+    )
+
+
+def mix_problem(draws: Draws) -> str:
+    if not draws.has_points:
+        return "the critic never sees a point between a real and a fake example"
+    if draws.ends_among_mixes:
+        return "the mix is not uniform: it is often exactly 0 or 1"
+    way = np.concatenate([mix for *_, mix in draws.mixes])
+    inside = way.min() > -1e-3 and way.max() < 1 + 1e-3
+    if np.ptp(way, axis=1).max() > 1e-2:
+        if inside:
+            return "points leave the segment: the mix differs between the pixels of one example"
+        return "points are off the segment between the real and the fake example"
+    if not inside:
+        return f"points are off the segment: the mix runs from {way.min():.2f} to {way.max():.2f}"
+    if all(np.ptp(mix) < 1e-3 for *_, mix in draws.mixes):
+        return "one mix is used for the whole batch"
+    # Repeats are the noise check's business. A right step fails this once in a million audits.
+    values = np.unique(way[:, 0])
+    if kstest(values, "uniform").pvalue < 1e-6:
+        return (
+            f"the mix is not uniform: mean {values.mean():.2f} and standard deviation "
+            f"{values.std():.2f}, not 0.50 and 0.29"
+        )
+    return ""
+
+
+def noise(draws: Draws, repeated_masks: list[str]) -> Check:
+    expected = "fresh numbers for each replica and each step"
+    mixes = [draw for draw in draws.mixes if np.ptp(draw[2][:, 0]) > 1e-3]  # else interpolation's
+    problems = [
+        f"the same {what} {how}"
+        for what, seen in (("noise", draws.noise), ("mix", mixes))
+        if (how := _repeats(seen))
+    ]
+    if problems:
+        return Check("noise", FAIL, "; ".join(problems + repeated_masks), expected, _DRAW_FIX)
+    if repeated_masks:
+        fix = (
+            "Replace Keras's random layers with ones that call tf.nn.dropout or tf.random, with "
+            "no seed."
+        )
+        return Check("noise", FAIL, "; ".join(repeated_masks), expected, fix)
+    return Check("noise", PASS, "no draw repeats across replicas or steps", expected)
+
+
+def _repeats(draws: list[_Draw]) -> str:
+    """Using one draw twice in the same step on the same replica is common, and harmless."""
+    places: dict[bytes, set[tuple[int, int]]] = {}
+    for step, replica, values in draws:
+        if len(values) > 1 and not np.ptp(values, axis=0).any():
+            return "for every example"
+        places.setdefault(values.tobytes(), set()).add((step, replica))
+    axes = enumerate(("across steps", "across replicas"))
+    return " and ".join(
+        name
+        for axis, name in axes
+        if any(len({p[axis] for p in seen}) > 1 for seen in places.values())
+    )
