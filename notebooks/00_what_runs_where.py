@@ -157,7 +157,8 @@ source.show(losses.critic_loss, losses.generator_loss)
 # ## One replica or eight, the same training
 #
 # If the shares are right, the number of replicas should change nothing but the speed. That is easy to
-# test. The `Trainer` draws each global batch from the seed and the step number, and only then cuts it
+# test. The library's training loop, `Trainer`,
+# draws each global batch from the seed and the step number, and only then cuts it
 # into shards, so one replica and eight see the same numbers.
 #
 # We take three steps with plain SGD, on a ring of eight small clusters, and compare how far every
@@ -205,7 +206,7 @@ def learn_the_ring(steps=4000, learning_rate=0.005, critic_steps=5, seed=0):
         history = trainer.run(steps // 10, progress=False)
         fake = trainer.sample(2000)
         found = quality.mode_coverage(fake, data.centres("8gaussians"))
-        title = f"Step {trainer.step:,}: {found.modes} of 8 clusters found, {found.on_target:.0%} of samples on one"
+        title = f"Step {trainer.step:,}: {found.modes} of 8 clusters found, {found.on_target:.0%} of samples on a cluster"
         fig, (left, right) = plots.figure(title, columns=2)
         plots.samples(left, ring, fake)
         right.plot(history["step"], history["gap"], **plots.RIGHT)
@@ -216,6 +217,7 @@ def learn_the_ring(steps=4000, learning_rate=0.005, critic_steps=5, seed=0):
 
 
 widgets.show(learn_the_ring())
+first_history, first_samples = trainer.history, trainer.sample(2000)
 
 # %% [markdown]
 # A sample counts as on a cluster if it lies within 0.15 of the centre, and a cluster counts as found if
@@ -226,8 +228,8 @@ widgets.show(learn_the_ring())
 # loss that rises towards zero is what a healthy run looks like.
 
 # %%
-found = quality.mode_coverage(trainer.sample(2000), data.centres("8gaussians"))
-gap, critic_loss = trainer.history["gap"], trainer.history["critic_loss"]
+found = quality.mode_coverage(first_samples, data.centres("8gaussians"))
+gap, critic_loss = first_history["gap"], first_history["critic_loss"]
 print(f"gap: {gap[:8].mean():.3f} in the first 200 steps, {gap[-8:].mean():.3f} in the last 200")
 print(f"critic loss: {critic_loss[:8].mean():.3f}, then {critic_loss[-8:].mean():.3f}")
 assert found.modes == 8 and found.on_target >= 0.9
@@ -280,8 +282,8 @@ passed = exercises.check("shard", my_shard)
 #
 # ## On a TPU
 #
-# The ring above was trained on your TPU, if the set-up cell found one that works. These points come from
-# TensorFlow's and the platforms' documentation, not from a run of ours:
+# The saved ring was trained on two CPU replicas. Your own run uses a TPU if the set-up cell found one
+# that works. What follows is documented or expected; we have not measured it on a TPU.
 #
 # - **Colab's TPU has one replica; Kaggle's has eight.** With $N = 1$ a shard is the whole batch, so a
 #   wrong loss looks right until the code moves to a larger machine. That is why the lessons compare
@@ -290,7 +292,7 @@ passed = exercises.check("shard", my_shard)
 #   The `Trainer` keeps every batch the same size.
 # - **Matrix products use bfloat16 by default,** a format with two to three significant digits. Expect
 #   a TPU to agree with a CPU to about a percent, not to a millionth.
-# - **This model is too small to gain.** Starting a step on a TPU can take longer than doing it here.
+# - **This model is probably too small to gain.** Starting a step on a TPU can take longer than doing it here.
 #
 # ## Checklist for your own code
 #

@@ -297,6 +297,8 @@ axes.legend(loc="center right")
 widgets.show(fig)
 
 # %% [markdown]
+# (With so small a $\lambda$ the slope is far above 1, so the gap is far above $W$. Lesson 02 says by how much.)
+#
 # The cure is a habit: keep every term as one number per example, add the terms, and reduce once.
 #
 # ## The last batch of an epoch
@@ -392,8 +394,8 @@ passed = exercises.check("padded_share", my_share)
 #
 # ## On a TPU
 #
-# `TPUStrategy` sums gradients too, so the arithmetic above carries over. On Colab's one-replica TPU, the
-# mean and sum / $B$ agree, and you will see no symptom at all. This cell trains the critic again on your
+# `TPUStrategy` sums gradients too, so the arithmetic above carries over. With one replica, as on Colab's TPU, the
+# mean and sum / $B$ are the same number, so there can be no symptom. This cell trains the critic again on your
 # best device, and compares it with one CPU replica.
 
 # %%

@@ -122,7 +122,7 @@ source.show(losses.interpolate)
 
 # %% [markdown]
 # **2. Measure the slope there.** That takes a gradient with respect to the critic's *input*, which is
-# the job of the inner tape. **3. Take one norm for each example,** over every axis but the first.
+# the job of one `GradientTape`, the *inner* tape. **3. Take one norm for each example,** over every axis but the first.
 
 # %%
 source.show(losses.slopes_at, losses.example_norms)
@@ -132,7 +132,7 @@ source.show(losses.slopes_at, losses.example_norms)
 # penalty lets slopes below 1 go free, and the zero-centred one pulls the slope towards 0.
 #
 # **5. Differentiate the price** with respect to the critic's *weights*. That is a gradient of a
-# gradient, so the inner tape's work has to happen inside an outer tape. Here is the whole critic step.
+# gradient, so the inner tape's work has to happen inside a second, *outer* tape. Here is the whole critic step.
 # Its keyword arguments are the pieces above, which lets us swap in a wrong one later.
 
 # %%
@@ -276,7 +276,7 @@ assert np.isfinite(safe).all() and np.isnan(unsafe).all()
 real, fake = tf.tile([[1.0, 1.0]], [300, 1]), tf.zeros((300, 2))
 mix = tf.random.stateless_uniform([300], seed=[0, 1])
 fig, row = plots.figure(
-    "Only one uniform mix for each example stays on the segment",
+    "Points stay on the segment only with one uniform mix per example",
     columns=3,
     sharex=True,
     sharey=True,
@@ -305,7 +305,8 @@ assert on_segment[0] == 1 and on_segment[1] < 0.05 and on_segment[2] < 0.5
 # ### The penalty is detached
 #
 # Compute the slopes before the outer tape opens, or pass them through NumPy, and the penalty becomes a
-# constant. It still appears in the logged loss, but it no longer pushes on the weights.
+# constant. It still appears in the logged loss, but it no longer pushes on the weights. The slope
+# below levels off only because the learning rate falls to almost nothing.
 
 # %%
 source.diff(losses.slopes_at, faults.detached_penalty)
@@ -409,7 +410,7 @@ axes.legend()
 widgets.show(fig)
 
 # %% [markdown]
-# So a slope above 1 is no alarm; it falls towards 1 as the fakes get close. The gap overstates $W$, and
+# So a slope near $1 + W/(2\lambda)$ is no alarm; it falls towards 1 as the fakes get close. The gap overstates $W$, and
 # gap / slope is the better estimate. And the slope reveals the $\lambda$ that is really in force, which
 # is how you would catch the $N\lambda$ of [lesson 01](01_loss_aggregation.ipynb) in a running job.
 #

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from tools import tpu_lower
-from tutorial_lib import faults, steps
+from tutorial_lib import _tpu_setup, _tpu_trace, faults, steps
 
 QUICK = {("toy", 8, "two_sided", "adam"), ("image", 1, "clip", "rmsprop")}
 CASES = [pytest.param(*c, marks=() if c in QUICK else pytest.mark.slow) for c in tpu_lower.cases()]
@@ -26,7 +26,7 @@ def test_the_loop_is_tpu_code(networks, cores, constraint, optimizer):
     # One sum for each weight's gradient, and nothing else crosses between the cores.
     assert sums(programs["critic"]) == len(trainer.critic.trainable_variables)
     assert sums(programs["generator"]) == len(trainer.generator.trainable_variables)
-    assert sums(programs["monitor"]) == 3
+    assert sums(programs["monitor"]) == 4
     for program in programs.values():
         assert not re.search(TO_THE_HOST, program)
         lowered = tpu_lower.to_stablehlo(program)
@@ -51,3 +51,10 @@ def test_control_a_step_that_skips_the_all_reduce_is_caught():
         "toy", 8, "two_sided", "sgd", **faults.keywords("local_update")
     )
     assert sums(tpu_lower.replica_programs(trainer)["critic"]) == 0
+
+
+def test_the_set_up_probe_is_tpu_code():
+    definitions = _tpu_setup._TPU_PROBE.partition("def one")[2].rpartition("print")[0]
+    namespace = {"tf": tf, "strategy": _tpu_trace.described_strategy(8)}
+    exec("def one" + definitions, namespace)
+    assert sums(_tpu_trace.bridge(namespace["count"].get_concrete_function())) == 1

@@ -17,7 +17,14 @@ from tools import colab
 
 COLAB_PACKAGES = [
     *("ipywidgets==7.7.1", "ipython==7.34.0", "ipykernel==6.17.1", "keras==3.13.2", "numpy==2.1.*"),
-    *("matplotlib==3.10.*", "scipy", "scikit-learn", "jax==0.7.2", "libtpu==0.0.21", "setuptools"),
+    *(
+        "matplotlib==3.10.*",
+        "scipy",
+        "scikit-learn",
+        "jax==0.7.2",
+        "libtpu==0.0.21.*",
+        "setuptools",
+    ),
     "nbclient",  # stands in for Colab's front end
 ]
 _INSTALL = (

@@ -85,7 +85,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # odd metadata; and we have our own limit on size
-            with Image.open(path) as image:
+            # Given a path, Pillow maps a rotated TIFF into memory with its sides swapped.
+            with path.open("rb") as file, Image.open(file) as image:
                 if image.width * image.height > MAX_PIXELS:
                     raise Image.DecompressionBombError
                 yield image

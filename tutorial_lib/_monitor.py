@@ -35,13 +35,15 @@ def measure(
     def gradient(loss: tf.Tensor, weights: list[tf.Variable]) -> tf.Tensor:
         return _flat([g for g in tape.gradient(loss, weights) if g is not None] if weights else [])
 
+    own_weights = _flat(gan.critic.trainable_variables + gan.generator.trainable_variables)
     # Sum first, then take norms and spreads: the norm of a sum is not the sum of norms.
-    sums, critic_gradient, generator_gradient = replicas.all_reduce(
+    sums, critic_gradient, generator_gradient, on_replica_0 = replicas.all_reduce(
         "SUM",
         [
             tf.stack([mean(slopes), mean(slopes**2), mean(held_out_scores - fake_scores)]),
             gradient(critic_loss, gan.critic.trainable_variables),
             gradient(generator_loss, gan.generator.trainable_variables),
+            tf.where(replicas.replica_id_in_sync_group == 0, own_weights, 0.0),
         ],
     )
     critic_sizes = tf.abs(_flat(gan.critic.trainable_variables))
@@ -53,9 +55,7 @@ def measure(
         "critic_gradient_norm": tf.norm(critic_gradient),
         "generator_gradient_norm": tf.norm(generator_gradient),
         "clipped_share": tf.reduce_mean(at_clip),
-        # This replica's own copy of the weights, boiled down to one number.
-        "checksum": tf.reduce_sum(critic_sizes)
-        + tf.reduce_sum(tf.abs(_flat(gan.generator.trainable_variables))),
+        "weight_drift": tf.reduce_max(tf.abs(own_weights - on_replica_0)),
     }
 
 
@@ -76,8 +76,7 @@ def summarise_measurements(
 ) -> dict[str, float]:
     """The columns that apply to this run, from `measure` on each replica: [replicas, names]."""
     row = dict(zip(names, values[0], strict=True))
-    checksums = values[:, names.index("checksum")]
-    row["weight_drift"] = np.ptp(checksums) / (row.pop("checksum") or 1)
+    row["weight_drift"] = values[:, names.index("weight_drift")].max()
     if not clipped:
         del row["clipped_share"]
     if not held_out:

@@ -228,5 +228,7 @@ def _child(what: str, command: list[str], seconds: float, env: dict[str, str] | 
     if done.returncode:
         lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
         errors = [line for line in lines if re.match(r"[\w.]*(Error|ERROR)\b", line)]
-        raise _Failure(f"{what} failed ({(errors or lines)[-1].strip()[:300]})")
+        # TensorFlow's "Graph execution error:" keeps its reason for the last line.
+        reason = errors[-1] if errors and not errors[-1].endswith(":") else lines[-1]
+        raise _Failure(f"{what} failed ({reason.strip()[:300]})")
     return done.stdout

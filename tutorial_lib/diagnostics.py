@@ -93,7 +93,7 @@ def _non_finite(log: Columns) -> str:
 def _replica_drift(log: Columns) -> str:
     drift = log.values("weight_drift", 1).max()
     return (
-        f"The replicas' weights differ in total size by up to {drift:.1e}; they should be equal."
+        f"The replicas' weights differ by up to {drift:.1e}; they should be equal."
         if drift > 1e-6
         else ""
     )
@@ -132,7 +132,9 @@ def _unconstrained_critic(log: Columns) -> str:
         )
     # A steep critic is right when the fakes are far away. From slope = 1 + W / 2λ and
     # gap = slope · W, the two together say which λ is holding it.
-    weight = abs(log.late("gap")) / (2 * slope * (slope - 1)) if "gap" in log else 0
+    if "gap" not in log:
+        return f"The slope has reached {slope:.3g}." if slope > 200 else ""
+    weight = abs(log.late("gap")) / (2 * slope * (slope - 1))
     return (
         f"The slope has reached {slope:.3g}, as if λ were {weight:.1g}." if weight < 0.005 else ""
     )

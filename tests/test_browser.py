@@ -1,0 +1,139 @@
+"""JupyterLab in headless Chromium, on loopback: run a lesson, work its panel, watch the result.
+
+BROWSER_LESSONS picks the lessons by a pattern. Screenshots go to build/screenshots.
+"""
+
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+
+import pytest
+
+from tests.helpers import ROOT
+from tutorial_lib.__main__ import main
+
+playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
+CHROMIUM = os.environ.get("CHROMIUM") or next(
+    filter(None, map(shutil.which, ("chromium", ("chromium-browser"), "google-chrome"))), None
+)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not CHROMIUM, reason=("no Chromium on PATH; install it, or set CHROMIUM")),
+]
+
+CHOSEN = sorted((ROOT / "notebooks").glob(os.environ.get("BROWSER_LESSONS", "02") + "_*.ipynb"))
+SETTINGS = {
+    "notebook-extension/tracker": '{"windowingMode": "none"}',  # keep every cell in the page
+    "apputils-extension/themes": '{"theme": "JupyterLab Dark"}',
+    "apputils-extension/notification": '{"fetchNews": "false", "checkForUpdates": false}',
+}
+MINUTES = 60_000
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    home = tmp_path_factory.mktemp("lab")
+    main(["lessons", str(home / "lessons")])
+    for name, text in SETTINGS.items():
+        path = home / f"config/lab/user-settings/@jupyterlab/{name}.jupyterlab-settings"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port, token = free.getsockname()[1], secrets.token_hex()
+    flags = [
+        *(
+            "--no-browser",
+            "--allow-root",
+            "--ip=127.0.0.1",
+            f"--port={port}",
+            ("--expose-app-in-browser"),
+        ),
+        *(
+            f"--IdentityProvider.token={token}",
+            ("--LabApp.extension_manager=readonly"),
+            "--LabApp.news_url=None",
+        ),
+    ]
+    env = os.environ | {
+        ("JUPYTER_CONFIG_DIR"): str(home / "config"),
+        "JUPYTER_DATA_DIR": str(home / "data"),
+    }
+    with (home / "log").open("w") as log:
+        server = subprocess.Popen(
+            [sys.executable, "-m", ("jupyterlab"), *flags],
+            cwd=home / "lessons",
+            env=env,
+            stderr=log,
+        )
+    try:
+        address, direct = (
+            (f"http://127.0.0.1:{port}"),
+            urllib.request.build_opener(urllib.request.ProxyHandler({})),
+        )
+        for _ in range(240):
+            try:
+                direct.open(f"{address}/api").close()
+                break
+            except OSError:
+                time.sleep(0.25)
+        yield f"{address}/lab/tree/{{}}?reset&token={token}"
+    finally:
+        server.terminate()
+        server.wait()
+
+
+@pytest.fixture
+def page():
+    flags = [
+        "--disable-background-networking",
+        ("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+    ]
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=CHROMIUM, args=flags)
+        yield browser.new_page(viewport={"width": 1400, "height": 1000})
+        browser.close()
+
+
+@pytest.mark.parametrize("lesson", CHOSEN, ids=lambda path: path.stem[:2])
+def test_run_all_then_move_a_control_and_the_result_changes(lab, page, lesson):
+    expect = playwright.expect
+    page.goto(lab.format(lesson.name))
+    page.wait_for_function(
+        ("window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"),
+        timeout=2 * MINUTES,
+    )
+    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').catch(() => 0)")
+    expect(page.locator(".jp-Notebook [data-mime-type$='stderr']:visible")).to_have_count(0)
+    assert page.locator(".jp-Notebook mjx-container").count() > 0
+    expect(page.locator("mjx-merror")).to_have_count(0)
+    assert "$" not in "".join(page.locator(".jp-RenderedMarkdown").all_inner_texts())
+
+    panel = page.locator(".widget-vbox")
+    status, buttons = panel.locator(".widget-html-content").first, panel.locator("button")
+
+    def look():
+        if buttons.count():
+            buttons.first.click()
+            expect(status).to_have_text("Working…")
+        expect(status).to_have_text("Done.", timeout=3 * MINUTES)
+        page.wait_for_timeout(500)  # for the picture to be painted
+        return panel.locator("img:visible, table").screenshot()
+
+    before = look()
+    handle = panel.locator(".noUi-handle").first
+    at_the_top = handle.get_attribute("aria-valuenow") == handle.get_attribute("aria-valuemax")
+    handle.press("ArrowLeft" if at_the_top else "ArrowRight")
+    if not buttons.count():
+        expect(status).to_have_text("Working…")
+    assert look() != before
+
+    (ROOT / "build/screenshots").mkdir(parents=True, exist_ok=True)
+    panel.screenshot(path=ROOT / f"build/screenshots/{lesson.stem}.png")
+    expect(page.locator(".jp-Notebook [data-mime-type$='stderr']:visible")).to_have_count(0)
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")

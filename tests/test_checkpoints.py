@@ -1,0 +1,206 @@
+import errno
+import json
+import shutil
+
+import filelock
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.helpers import ROOT, SMALL, VECTORS, dense, python
+from tutorial_lib import _checkpoint_file
+from tutorial_lib.checkpoints import saved_config, train_in_folder
+from tutorial_lib.runtime import cpu_strategy
+from tutorial_lib.training import Trainer
+
+CONFIG = SMALL.replace(steps=20, schedule="cosine")
+FIXTURES = ROOT / "tests/fixtures"
+
+
+@pytest.fixture(scope="module")
+def _shared():
+    return Trainer(cpu_strategy(1), CONFIG, VECTORS)
+
+
+@pytest.fixture
+def trainer(_shared):
+    _shared.reset(CONFIG)
+    return _shared
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, _shared):
+    folder = tmp_path_factory.mktemp("finished")
+    _shared.reset(CONFIG)
+    train_in_folder(_shared, folder, checkpoint_every=5)
+    return folder
+
+
+@pytest.fixture
+def folder(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "run")
+
+
+def contents(folder):
+    return {
+        p.relative_to(folder): p.read_bytes()
+        for p in folder.rglob("*")
+        if p.is_file() and p.name != ".lock"
+    }
+
+
+def assert_same_end(folder, finished):
+    np.testing.assert_allclose(
+        np.load(folder / "samples.npy"), np.load(finished / "samples.npy"), atol=1e-5
+    )
+    assert (folder / "history.csv").read_text() == (finished / "history.csv").read_text()
+
+
+def interrupt_at(step):
+    def on_row(trainer):
+        if trainer.step == step:
+            raise KeyboardInterrupt
+
+    return on_row
+
+
+def test_an_interrupt_saves_and_the_same_call_resumes(finished, trainer, tmp_path, capsys):
+    with pytest.raises(KeyboardInterrupt):
+        train_in_folder(trainer, tmp_path, checkpoint_every=100, on_row=interrupt_at(15))
+    trainer.reset()
+    train_in_folder(trainer, tmp_path)
+    assert "Resuming from step 15 of 20" in capsys.readouterr().out
+    assert_same_end(tmp_path, finished)
+
+
+def test_it_resumes_on_another_replica_count_in_sync(finished, folder):
+    (folder / "checkpoints/step-000000020.npz").unlink()
+    trainer = Trainer(cpu_strategy(4), CONFIG, VECTORS)
+    train_in_folder(trainer, folder)
+    for variable in _checkpoint_file.variables(trainer).values():
+        assert (
+            np.ptp(
+                [c.numpy() for c in trainer.strategy.experimental_local_results(variable.value)],
+                axis=0,
+            ).max()
+            == 0
+        )
+    np.testing.assert_allclose(
+        np.load(folder / "samples.npy"), np.load(finished / "samples.npy"), atol=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b[:400] + bytes(50) + b[450:]]
+)
+def test_a_damaged_newest_checkpoint_falls_back_with_a_warning(finished, folder, trainer, damage):
+    newest = folder / "checkpoints/step-000000020.npz"
+    newest.write_bytes(damage(newest.read_bytes()))
+    with pytest.warns(UserWarning, match="damaged; falling back to step 15"):
+        train_in_folder(trainer, folder)
+    assert_same_end(folder, finished)
+    assert newest.with_suffix(".damaged").exists()
+
+
+@given(st.floats(0, 1, exclude_max=True), st.integers(0, 7))
+def test_a_flipped_bit_is_noticed_or_harmless(finished, tmp_path_factory, place, bit):
+    whole = finished / "checkpoints/step-000000020.npz"
+    data = bytearray(whole.read_bytes())
+    data[int(place * len(data))] ^= 1 << bit
+    path = tmp_path_factory.getbasetemp() / "flipped.npz"
+    path.write_bytes(data)
+    try:
+        read = _checkpoint_file.read(path)
+    except _checkpoint_file.DamagedError:
+        return
+    np.testing.assert_equal(read.arrays, _checkpoint_file.read(whole).arrays)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(folder, trainer, monkeypatch):
+    def full(path, **arrays):
+        path.write_bytes(b"PK half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = contents(folder / "checkpoints")
+    monkeypatch.setattr(np, "savez", full)
+    trainer.adjust(steps=30)
+    with pytest.raises(OSError, match="No space left.*make room"):
+        train_in_folder(trainer, folder)
+    assert contents(folder / "checkpoints") == before
+
+
+def test_a_non_finite_run_leaves_the_last_checkpoint_whole_and_keeps_its_history(folder, trainer):
+    before = contents(folder / "checkpoints")
+    trainer.adjust(steps=40, learning_rate=1e30)
+    with pytest.raises(FloatingPointError):
+        train_in_folder(trainer, folder, checkpoint_every=1)
+    assert contents(folder / "checkpoints") == before
+    assert "nan" in (folder / "history.csv").read_text().splitlines()[-1]
+    trainer.adjust(learning_rate=0.01)
+    train_in_folder(trainer, folder)
+    assert np.isfinite(trainer.history["gap"]).all() and trainer.step == 40
+
+
+@pytest.mark.parametrize(
+    ("config", "data", "parts", "difference"),
+    [
+        (CONFIG, VECTORS[::-1], {}, "data"),
+        (CONFIG, VECTORS, {"critic": dense(np.ones((3, 1)))}, "critic"),
+        (CONFIG.replace(width=9), VECTORS, {}, "generator"),
+        (CONFIG.replace(optimizer="sgd"), VECTORS, {}, "optimizer"),
+        (CONFIG.replace(seed=1), VECTORS, {}, "seed"),
+    ],
+)
+def test_another_run_is_refused_and_nothing_changes(folder, config, data, parts, difference):
+    before = contents(folder)
+    with pytest.raises(ValueError, match=f"different {difference}"):
+        train_in_folder(Trainer(cpu_strategy(1), config, data, **parts), folder)
+    assert contents(folder) == before
+
+
+def test_folders_that_cannot_be_resumed_are_left_alone(folder, trainer, monkeypatch):
+    def refused(error, message):
+        before = contents(folder)
+        with pytest.raises(error, match=message):
+            train_in_folder(trainer, folder)
+        assert contents(folder) == before
+
+    with filelock.FileLock(folder / ".lock"):
+        refused(RuntimeError, "Another process")
+    with monkeypatch.context() as patch:
+        patch.setattr(_checkpoint_file, "FORMAT_VERSION", 0)
+        refused(ValueError, "format version 1.*upgrade")
+    for checkpoint in (folder / "checkpoints").iterdir():
+        checkpoint.write_bytes(b"x")
+    refused(ValueError, "Every checkpoint")
+    shutil.rmtree(folder / "checkpoints")
+    refused(ValueError, "would overwrite")
+
+
+@pytest.mark.parametrize("name", ["vectors", "images"])
+def test_a_format_1_folder_resumes_whole(name, tmp_path):
+    """The fixture was saved at step 4 of 8. Never make it again: every release must resume it."""
+    folder = shutil.copytree(FIXTURES / f"run_v1_{name}", tmp_path / "run")
+    assert json.loads((folder / "config.json").read_text())["format_version"] == 1
+    with np.load(FIXTURES / f"run_v1_{name}.npz") as known:
+        trainer = Trainer(cpu_strategy(2), saved_config(folder), known["data"])
+        train_in_folder(trainer, folder)
+        assert trainer.history["step"].tolist() == [2, 4, 6, 8]
+        np.testing.assert_allclose(trainer.history["gap"], known["gap"], atol=1e-4)
+        np.testing.assert_allclose(trainer.sample(20), known["samples"], atol=1e-4)
+
+
+@pytest.mark.slow
+def test_the_exported_generator_needs_only_keras(tmp_path):
+    images = np.random.default_rng(0).uniform(-1, 1, (20, 9, 6, 1))
+    trainer = Trainer(cpu_strategy(2), SMALL.replace(steps=1, precision="mixed_bfloat16"), images)
+    train_in_folder(trainer, tmp_path)
+    code = (
+        "import sys; sys.modules['tutorial_lib'] = None; import keras, numpy as np;"
+        "np.save('out', keras.models.load_model('generator.keras').predict(np.ones((3, 8))))"
+    )
+    assert python("-c", code, cwd=tmp_path).returncode == 0
+    np.testing.assert_allclose(
+        np.load(tmp_path / "out.npy"), trainer.generator(np.ones((3, 8))), atol=1e-2
+    )

@@ -1,0 +1,177 @@
+import gzip
+import struct
+
+import keras
+import numpy as np
+import pytest
+from PIL import Image
+
+from tutorial_lib import _fashion, _images
+from tutorial_lib.data import labels, load
+
+Y, X = np.mgrid[:16, :24]
+COLOUR = np.uint8(np.stack([X * 10, Y * 15, 250 - X * 5 - Y * 5], axis=-1) // 30 * 30)
+GREY = np.uint8(X * 8 + Y * 4)
+
+
+def load_one(folder, image, name="a.png", size=None, **options):
+    image.save(folder / name, **options)
+    return (load(folder, size=size)[0] + 1) * 127.5
+
+
+def turned(pixels, orientation):
+    """What a camera stores, and the tag that puts it upright again."""
+    stored = {
+        3: np.rot90(pixels, 2),
+        6: np.rot90(pixels, 1),
+        8: np.rot90(pixels, -1),
+        2: pixels[:, ::-1],
+    }
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return Image.fromarray(np.ascontiguousarray(stored[orientation])), exif
+
+
+@pytest.mark.parametrize(
+    ("mode", "name", "options", "tolerance"),
+    [
+        ("RGB", "Ünï 写真.PNG", {}, 0),
+        ("RGB", "a.bmp", {}, 0),
+        ("RGB", "a.webp", {"lossless": True}, 0),
+        ("RGBA", "a.png", {}, 0),
+        ("P", "a.gif", {}, 0),
+        ("CMYK", "a.tiff", {}, 0),
+        ("CMYK", "a.JPG", {"quality": 100}, 3),
+        ("RGB", "a.Jpeg", {"quality": 100, "subsampling": 0}, 4),
+    ],
+)
+def test_a_colour_picture_loads_the_same_however_it_is_saved(
+    tmp_path, mode, name, options, tolerance
+):
+    image = Image.fromarray(COLOUR).convert(mode, palette=Image.Palette.ADAPTIVE)
+    np.testing.assert_allclose(
+        load_one(tmp_path, image, name, **options), COLOUR, atol=tolerance + 1e-3
+    )
+
+
+@pytest.mark.parametrize("mode", ["L", "LA", "P", "RGB", "RGBA", "CMYK", "16", "16 png", "float"])
+def test_a_grey_picture_loads_the_same_however_it_is_saved(tmp_path, mode):
+    deep = {
+        "16": np.uint16(GREY) * 257,
+        "16 png": np.uint16(GREY) * 257,
+        "float": np.float32(GREY / 255),
+    }
+    image = Image.fromarray(deep[mode]) if mode in deep else Image.fromarray(GREY).convert(mode)
+    name = "a.tif" if mode in ("CMYK", "16", "float") else "a.png"
+    np.testing.assert_allclose(load_one(tmp_path, image, name), GREY[..., None], atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif", "a.webp"])
+@pytest.mark.parametrize("orientation", [2, 3, 6, 8])
+def test_exif_rotation_is_undone(tmp_path, name, orientation):
+    image, exif = turned(GREY, orientation)
+    loaded = load_one(
+        tmp_path,
+        image,
+        name,
+        exif=exif,
+        **({} if name == "a.tif" else {"quality": 100, "lossless": True}),
+    )
+    np.testing.assert_allclose(loaded, GREY[..., None], atol=3)
+
+
+def test_transparent_parts_are_white(tmp_path):
+    assert (load_one(tmp_path, Image.new("RGBA", (8, 8), (255, 0, 0, 0))) == 255).all()
+
+
+def test_sub_folders_mixed_sizes_and_clutter(tmp_path):
+    for folder in ("b/deep", "__MACOSX", ".ipynb_checkpoints"):
+        (tmp_path / folder).mkdir(parents=True)
+    Image.new("L", (200, 100), 51).save(tmp_path / "a.png")
+    Image.new("RGB", (90, 300), (255, 0, 0)).save(tmp_path / "b/deep/c.PNG")
+    for clutter in (
+        ".DS_Store",
+        "._a.png",
+        "Thumbs.db",
+        "labels.csv",
+        "__MACOSX/a.png",
+        ".ipynb_checkpoints/a.png",
+    ):
+        (tmp_path / clutter).write_bytes(b"\0\5\x16\7")
+    (tmp_path / "b/loop").symlink_to(tmp_path)
+    images = load(tmp_path)
+    assert images.shape == (2, 64, 64, 3)
+    np.testing.assert_allclose(images[:, 0, 0], [[-0.6] * 3, [1, -1, -1]], atol=1e-6)
+    assert load(str(tmp_path), size=(12, 20)).shape == (2, 12, 20, 3)
+
+
+def test_pictures_are_cropped_about_their_centre_not_squeezed(tmp_path):
+    wide = np.zeros((20, 60), np.uint8)
+    wide[:, 15:45] = 255
+    assert (load_one(tmp_path, Image.fromarray(wide), size=10) == 255).all()
+
+
+def test_bad_folders_are_explained(tmp_path, monkeypatch):
+    with pytest.raises(ValueError, match="holds no images"):
+        load(tmp_path)
+    Image.fromarray(COLOUR).save(tmp_path / "good.png")
+    for size in (0, 257, 8.5, (8, 8, 3)):
+        with pytest.raises(ValueError, match="from 1 to 256"):
+            load(tmp_path, size=size)
+    with pytest.raises(ValueError, match="only to a folder"):
+        load("digits", size=8)
+    for content in (b"", b"<html>", (tmp_path / "good.png").read_bytes()[:80]):
+        (tmp_path / "bad.png").write_bytes(content)
+        with pytest.raises(ValueError, match="Cannot read the image.*bad.png"):
+            load(tmp_path)
+
+
+def test_limits_are_applied_before_any_picture_is_decoded(tmp_path, monkeypatch):
+    Image.fromarray(COLOUR).save(tmp_path / "a.png")
+    monkeypatch.setattr(_images, "_pixels", lambda *_: pytest.fail("decoded"))
+    monkeypatch.setattr("tutorial_lib._arrays.MAX_VALUES", 1_000)
+    with pytest.raises(ValueError, match="4 GiB"):
+        load(tmp_path)
+    monkeypatch.setattr(_images, "MAX_PIXELS", 100)
+    with pytest.raises(ValueError, match="a.png is past the limit"):
+        load(tmp_path)
+
+
+CLOTHES = np.random.default_rng(0).integers(0, 256, (5, 28, 28), dtype=np.uint8)
+
+
+@pytest.fixture
+def no_fashion(tmp_path, monkeypatch):
+    def offline():
+        raise Exception("URL fetch failure")
+
+    monkeypatch.delenv("FASHION_MNIST_DIR", raising=False)
+    monkeypatch.setattr(_fashion, "_DEBIAN", tmp_path / "none")
+    monkeypatch.setattr(keras.datasets.fashion_mnist, "load_data", offline)
+
+
+@pytest.mark.parametrize(("suffix", "pack"), [(".gz", gzip.compress), ("", bytes), (".gz", bytes)])
+def test_fashion_mnist_from_a_folder_the_reader_names(
+    no_fashion, tmp_path, monkeypatch, suffix, pack
+):
+    images = tmp_path / f"train-images-idx3-ubyte{suffix}"
+    images.write_bytes(pack(struct.pack(">4I", 0x803, 5, 28, 28) + CLOTHES.tobytes()))
+    (tmp_path / f"train-labels-idx1-ubyte{suffix}").write_bytes(
+        pack(struct.pack(">2I", 0x801, 2) + b"\3\7")
+    )
+    np.testing.assert_array_equal(load(tmp_path), load(CLOTHES))
+    monkeypatch.setenv("FASHION_MNIST_DIR", str(tmp_path))
+    np.testing.assert_array_equal(load("fashion_mnist"), load(CLOTHES))
+    assert labels("fashion_mnist").tolist() == [3, 7]
+    images.write_bytes(images.read_bytes()[:500])
+    with pytest.raises(ValueError, match="download it again"):
+        load("fashion_mnist")
+
+
+def test_fashion_mnist_falls_back_to_keras_and_then_says_what_to_do(no_fashion, monkeypatch):
+    with pytest.raises(FileNotFoundError, match="no local copy.*FASHION_MNIST_DIR"):
+        load("fashion_mnist")
+    monkeypatch.setattr(
+        keras.datasets.fashion_mnist, "load_data", lambda: ((CLOTHES, np.arange(5)), None)
+    )
+    np.testing.assert_array_equal(load("fashion_mnist"), load(CLOTHES))

@@ -1,0 +1,215 @@
+"""Speed and memory, on CPU replicas. Run it on a machine that is otherwise idle."""
+
+import argparse
+import functools
+import os
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from statistics import median
+from typing import Any
+
+import numpy as np
+import psutil
+
+from tutorial_lib._quiet import quiet
+
+with quiet():
+    import keras
+    import tensorflow as tf
+    from tensorflow.python.framework.ops import get_stats_for_node_def
+
+    from tools.baseline import keras_runner
+    from tutorial_lib import data, plots, quality, steps, widgets
+    from tutorial_lib.audit import audit_step
+    from tutorial_lib.config import Config
+    from tutorial_lib.runtime import cpu_strategy
+    from tutorial_lib.training import Trainer
+
+TOY, IMAGE = Config.for_data("8gaussians"), Config.for_data("fashion_mnist")
+RING = data.load("8gaussians")
+Rows = Iterator[tuple[str, str]]
+
+
+def seconds(work: Callable[..., object], *arguments: Any) -> float:
+    started = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - started
+
+
+def trainer_runner(strategy: Any, config: Config, examples: np.ndarray) -> Callable[[int], object]:
+    return functools.partial(Trainer(strategy, config, examples).run, progress=False)
+
+
+def rates(runners: list[Callable[[int], object]], count: int, rounds: int = 5) -> list[float]:
+    """Median steps per second. The runners take turns, so a slow spell hits them all."""
+    for run in runners:
+        run(25)
+    times = [[seconds(run, count) for run in runners] for _ in range(rounds)]
+    return [count / median(column) for column in zip(*times, strict=True)]
+
+
+def against_baseline(ours: float, theirs: float) -> str:
+    return f"{ours:.3g} against {theirs:.3g}: {ours / theirs:.2f}×"
+
+
+def step_flops(config: Config, examples: np.ndarray) -> float:
+    """In the products and convolutions of one generator step and its critic steps."""
+    gan, size = Trainer(cpu_strategy(1), config, examples)._gan, config.global_batch_size
+    noise = tf.zeros((size, config.latent_dim))
+
+    def step() -> None:
+        for _ in range(config.critic_steps):
+            steps.critic_step(gan, tf.constant(examples[:size]), noise, tf.zeros(size))
+        steps.generator_step(gan, noise)
+
+    graph = tf.function(lambda: cpu_strategy(1).run(step)).get_concrete_function().graph
+    products = [op for op in graph.get_operations() if op.type.startswith(("MatMul", "Conv2D"))]
+    return float(sum(get_stats_for_node_def(graph, op.node_def, "flops").value for op in products))
+
+
+@functools.cache
+def matmul_rate() -> float:
+    """FLOP/s of large float32 products, as many at once as there are cores."""
+    matrices = [tf.random.normal((1_500, 1_500)) for _ in range(os.cpu_count() or 1)]
+    products = tf.function(lambda each: [m @ m for m in each])
+    return len(matrices) * 2 * 1_500**3 / min(seconds(products, matrices) for _ in range(8))
+
+
+def share_of_peak(rate: float, config: Config, examples: np.ndarray) -> str:
+    flops = rate * step_flops(config, examples)
+    return f"{flops / 1e9:.0f} of {matmul_rate() / 1e9:.0f} GFLOP/s: {flops / matmul_rate():.0%}"
+
+
+def toy() -> Rows:
+    for replicas, count in ((1, 600), (4, 300), (8, 150)):
+        runners = [
+            make(cpu_strategy(replicas), TOY, RING) for make in (trainer_runner, keras_runner)
+        ]
+        ours, theirs = rates(runners, count)
+        yield f"Toy steps per second, {replicas} replica(s)", against_baseline(ours, theirs)
+        if replicas == 1:
+            yield "Toy step's share of the matmul rate", share_of_peak(ours, TOY, RING)
+
+
+def first_step() -> Rows:
+    def start(make: Any) -> None:
+        make(cpu_strategy(4), TOY, RING)(1)
+
+    times = [[seconds(start, make) for make in (trainer_runner, keras_runner)] for _ in range(3)]
+    yield "Seconds to the first step, 4 replicas", against_baseline(*np.median(times, axis=0))
+
+
+def images() -> Rows:
+    pictures = data.load(np.random.default_rng(0).uniform(-1, 1, (2_000, 28, 28, 1)))
+    ours, theirs = rates(
+        [make(cpu_strategy(1), IMAGE, pictures) for make in (trainer_runner, keras_runner)], 50
+    )
+    yield "Image steps per second, 1 replica", against_baseline(ours, theirs)
+    yield "Image step's share of the matmul rate", share_of_peak(ours, IMAGE, pictures)
+
+
+def monitoring() -> Rows:
+    runners = [
+        trainer_runner(cpu_strategy(1), TOY.replace(log_every=n), RING)
+        for n in (TOY.log_every, 100_000)
+    ]
+    watched, unwatched = rates(runners, 500, rounds=7)
+    yield "Cost of monitoring, toy step, 1 replica", f"{unwatched / watched - 1:.1%}"
+
+
+def panels() -> Rows:
+    trainer, memory = (
+        Trainer(cpu_strategy(2), TOY.replace(log_every=10), RING),
+        psutil.Process().memory_info,
+    )
+
+    def first_picture(seed: int = 0) -> Any:
+        """What lesson 05's panel, the heaviest to draw, does up to its first picture."""
+        trainer.reset(trainer.config.replace(seed=seed))
+        history = trainer.run(20, progress=False)
+        exact = {20: quality.wasserstein(trainer.sample(1_000), RING[:1_000])}
+        return plots.dashboard(
+            "Step 20", history, RING, trainer.sample(500), critic=trainer.critic, distances=exact
+        )
+
+    panel = widgets.Panel(first_picture, buttons=["Go"], seed=range(50))
+    times, sizes = [], []
+    for seed in range(50):
+        panel.controls["seed"].value = seed
+        times.append(seconds(panel.buttons["Go"].click))
+        sizes.append(memory().rss)
+    assert panel.error is None, panel.error
+    yield (
+        "A panel's later runs",
+        (f"{trainer.trace_count - 1} retraces; first picture in {median(times[1:]):.2f} s"),
+    )
+    yield "Memory after 50 panel runs, against 1", f"{sizes[-1] / sizes[0] - 1:+.1%}"
+    trainer.run(300, progress=False)
+    short = memory().rss
+    trainer.run(2_700, progress=False)
+    yield "Memory after 3,000 steps, against 300", f"{memory().rss / short - 1:+.1%}"
+
+
+def audit() -> Rows:
+    def make_step(*parts: Any) -> Any:
+        gan = steps.GAN(*parts, "two_sided", 10.0, 0.0)  # type: ignore[call-arg]
+
+        def step(real: tf.Tensor) -> None:
+            for _ in range(5):
+                steps.critic_step(
+                    gan, real, tf.random.normal([len(real), 128]), tf.random.uniform([len(real)])
+                )
+            steps.generator_step(gan, tf.random.normal([len(real), 128]))
+
+        return step
+
+    yield (
+        ("Seconds for an audit: 28 × 28, 5 critic steps, 4 replicas"),
+        f"{seconds(audit_step, make_step, (28, 28, 1), 128):.1f}",
+    )
+
+
+def data_size() -> Rows:
+    for examples in (60_000, 600_000):  # each in a new process, whose peak memory is its own
+        code = f"from tools.bench import start_on; start_on({examples})"
+        yield (
+            (f"Load {examples:,} 28 × 28 images and take a step"),
+            subprocess.check_output([sys.executable, "-c", code], text=True).strip(),
+        )
+
+
+def start_on(examples: int) -> None:
+    strategy, before = cpu_strategy(1), psutil.Process().memory_info().rss
+    pixels = np.random.default_rng(0).integers(0, 256, (examples, 28, 28), np.uint8)
+    took = seconds(lambda: trainer_runner(strategy, IMAGE, pixels)(1))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == ("darwin") else 1_024
+    )
+    print(
+        f"{took:.1f} s; {(peak - before) / 2**30:.2f} GiB more at the peak, for "
+        f"{pixels.size * 4 / 2**30:.2f} GiB of float32"
+    )
+
+
+def main() -> None:
+    parts = {
+        part.__name__: part
+        for part in (data_size, panels, toy, first_step, images, monitoring, audit)
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
+    chosen = parser.parse_args().parts or parts
+    if unknown := set(chosen) - set(parts):
+        parser.error(f"unknown part {unknown.pop()}; use any of {', '.join(parts)}")
+    print(f"{os.cpu_count()} cores, TensorFlow {tf.__version__}, Keras {keras.__version__}\n")
+    print("| Measure | Result |\n|---|---|")
+    for name in chosen:
+        for measure, result in parts[name]():
+            print(f"| {measure} | {result} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
