@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tests.helpers import IMAGES, SMALL, VECTORS, dense, flat_weights
 from tutorial_lib import faults, models, steps
-from tutorial_lib._assembly import FusedAdam
+from tutorial_lib._adam import FusedAdam
 from tutorial_lib.runtime import cpu_strategy
 from tutorial_lib.training import Trainer
 

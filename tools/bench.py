@@ -112,11 +112,14 @@ def images() -> Rows:
 
 
 def monitoring() -> Rows:
-    runners = [
-        trainer_runner(cpu_strategy(1), TOY.replace(log_every=n), RING)
-        for n in (TOY.log_every, 100_000)
-    ]
-    watched, unwatched = rates(runners, 500, rounds=7)
+    trainer = Trainer(cpu_strategy(1), TOY, RING)  # one for both: traces differ a little in speed
+
+    def run(log_every: int, count: int) -> None:
+        trainer.adjust(log_every=log_every)
+        trainer.run(count, progress=False)
+
+    runners: list[Any] = [functools.partial(run, every) for every in (TOY.log_every, 100_000)]
+    watched, unwatched = rates(runners, 500, rounds=11)
     yield "Cost of monitoring, toy step, 1 replica", f"{unwatched / watched - 1:.1%}"
 
 

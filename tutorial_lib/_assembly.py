@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tutorial_lib import models
+from tutorial_lib._adam import FusedAdam
 from tutorial_lib.config import Config
 from tutorial_lib.steps import GAN
 
@@ -137,24 +138,3 @@ def _optimizer(config: Config, model: keras.Model) -> keras.Optimizer:
     # Build now, in scope. State that is made later, or restored first, can differ by replica.
     optimizer.build(model.trainable_variables)
     return optimizer
-
-
-class FusedAdam(keras.optimizers.Adam):
-    """Keras's Adam, with one op for each weight's update instead of a dozen. Quicker to trace."""
-
-    def update_step(
-        self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor
-    ) -> None:
-        index, step = self._get_variable_index(variable), tf.cast(self.iterations + 1, tf.float32)
-        tf.raw_ops.ResourceApplyAdam(
-            var=variable.handle,
-            m=self._momentums[index].value.handle,
-            v=self._velocities[index].value.handle,
-            beta1_power=self.beta_1**step,
-            beta2_power=self.beta_2**step,
-            lr=learning_rate,
-            beta1=self.beta_1,
-            beta2=self.beta_2,
-            epsilon=self.epsilon,
-            grad=gradient,
-        )

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tutorial_lib import _draws, _monitor
 from tutorial_lib._draws import key
+from tutorial_lib._sample_check import SampleCheck
 from tutorial_lib.steps import GAN
 
 Step = Callable[..., dict[str, tf.Tensor]]
@@ -37,7 +38,9 @@ class Loop:
         seed, critic_steps = tf.TensorSpec([], tf.int64), tf.TensorSpec([], tf.int32)
         rates = tf.TensorSpec([None, 2])
         self.compiled_train = tf.function(self.train, [examples, rows, seed, critic_steps, rates])
-        self.compiled_measure = tf.function(self.measure, [examples, rows, rows, seed])
+        self.compiled_measure = tf.function(
+            self.measure, [examples, rows, rows, seed], autograph=False
+        )
 
     def train(
         self,
@@ -98,8 +101,8 @@ class Loop:
 
     def measure(
         self, examples: tf.Tensor, rows: tf.Tensor, held_out_rows: tf.Tensor, seed: tf.Tensor
-    ) -> tf.Tensor:
-        """Run the monitor on a batch of its own. Returns [replicas, names]."""
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Run the monitor on a batch of its own. Returns [replicas, names], and some samples."""
         size, step = self.gan.global_batch_size, self.step.read_value()
         with tf.device("CPU:0"):
             real, held_out = (
@@ -108,7 +111,11 @@ class Loop:
             )
             noise = _draws.normal([size, self.latent_dim], key(seed, step, _draws.MONITOR_NOISE))
             mix = _draws.uniform([size], key(seed, step, _draws.MONITOR_MIX))
-        return self.on_replicas("monitor", real, held_out, noise, mix)
+            fixed = _draws.normal(
+                [SampleCheck.SAMPLES, self.latent_dim], key(seed, 0, _draws.SAMPLES)
+            )
+        samples = tf.cast(self.gan.generator(fixed, training=False), tf.float32)
+        return self.on_replicas("monitor", real, held_out, noise, mix), samples
 
 
 def _names(role: str, values: object) -> list[str]:

@@ -24,9 +24,8 @@ def measure(
 
     with tf.GradientTape(persistent=True) as tape:
         fake = tf.cast(gan.generator(noise, training=False), tf.float32)
-        real_scores, fake_scores, held_out_scores = (
-            losses.scores(critic, x) for x in (real, fake, held_out)
-        )
+        all_scores = losses.scores(critic, tf.concat([real, fake, held_out], 0))
+        real_scores, fake_scores, held_out_scores = tf.split(all_scores, 3)
         slopes = losses.slopes_at(critic, losses.interpolate(real, fake, mix))
         penalties = 0.0 if gan.constraint == "clip" else losses.penalties(slopes, gan.constraint)
         critic_loss = mean(gan.gp_weight * penalties - (real_scores - fake_scores))

@@ -115,5 +115,5 @@ _TUNED: dict[str, dict[str, Any]] = {
     "swissroll": _TOY,
     "digits": _IMAGES | {"learning_rate": 4e-3, "latent_dim": 12, "width": 32},
     "fashion_mnist": _IMAGES
-    | {"learning_rate": 2e-3, "latent_dim": 32, "width": 32, "steps": 8_000},
+    | {"gp_weight": 10.0, "learning_rate": 2e-3, "latent_dim": 32, "width": 32, "steps": 8_000},
 }

@@ -210,9 +210,9 @@ class Trainer:
     def _log(self, shares: np.ndarray) -> None:
         held_out = len(self._held_out_rows) > 0
         other_rows = self._held_out_rows if held_out else self._training_rows
-        values = self._loop.compiled_measure(
+        values, samples = self._loop.compiled_measure(
             self._examples, self._training_rows, other_rows, self.config.seed
-        ).numpy()
+        )
         names = self._loop.names
         with np.errstate(all="ignore"):  # non-finite values get their own message, below
             row = {
@@ -220,11 +220,11 @@ class Trainer:
                 **_monitor.summarise_steps(names["critic"] + names["generator"], shares),
                 **_monitor.summarise_measurements(
                     names["monitor"],
-                    values,
+                    values.numpy(),
                     clipped=self.config.constraint == "clip",
                     held_out=held_out,
                 ),
-                **self._compare_with_data(self.sample(SampleCheck.SAMPLES)),
+                **self._compare_with_data(samples.numpy()),
             }
         self.history.append(row)
         if broken := [name for name, value in row.items() if not np.isfinite(value)]:
