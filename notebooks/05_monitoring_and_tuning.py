@@ -52,7 +52,7 @@ from tutorial_lib import bootstrap
 
 bootstrap.setup(require_tpu=False)  # True: stop with an error if no TPU works
 with bootstrap.quiet():
-    pass
+    import tensorflow as tf
 
 # %%
 import numpy as np
