@@ -8,11 +8,15 @@ from unittest import mock
 import nbformat
 import pytest
 
+from tutorial_lib import _fashion
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtestloop():
-    """Lessons train into a new folder, so that they never resume, or disturb, a reader's run."""
-    with tempfile.TemporaryDirectory() as runs, mock.patch.dict(os.environ, TUTORIAL_RUNS=runs):
+    """Lessons never download, and never resume or disturb a reader's run."""
+    with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, TUTORIAL_RUNS=empty):
+        if not _fashion.find(_fashion._DEBIAN, "images"):
+            os.environ.setdefault("FASHION_MNIST_DIR", empty)  # lesson 07 then uses the digits
         return (yield)
 
 

@@ -56,7 +56,6 @@ with bootstrap.quiet():
 
 # %%
 import os
-import tempfile
 from pathlib import Path
 
 import keras

@@ -19,11 +19,11 @@ from tutorial_lib.__main__ import main
 
 playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
 CHROMIUM = os.environ.get("CHROMIUM") or next(
-    filter(None, map(shutil.which, ("chromium", ("chromium-browser"), "google-chrome"))), None
+    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
 )
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.skipif(not CHROMIUM, reason=("no Chromium on PATH; install it, or set CHROMIUM")),
+    pytest.mark.skipif(not CHROMIUM, reason="no Chromium on PATH; install it, or set CHROMIUM"),
 ]
 
 CHOSEN = sorted((ROOT / "notebooks").glob(os.environ.get("BROWSER_LESSONS", "02") + "_*.ipynb"))
@@ -46,36 +46,25 @@ def lab(tmp_path_factory):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port, token = free.getsockname()[1], secrets.token_hex()
-    flags = [
-        *(
-            "--no-browser",
-            "--allow-root",
-            "--ip=127.0.0.1",
-            f"--port={port}",
-            ("--expose-app-in-browser"),
-        ),
-        *(
-            f"--IdentityProvider.token={token}",
-            ("--LabApp.extension_manager=readonly"),
-            "--LabApp.news_url=None",
-        ),
-    ]
+    flags = (
+        f"--no-browser --allow-root --ip=127.0.0.1 --port={port} --expose-app-in-browser "
+        f"--IdentityProvider.token={token} --LabApp.extension_manager=readonly "
+        "--LabApp.news_url=None"
+    ).split()
     env = os.environ | {
-        ("JUPYTER_CONFIG_DIR"): str(home / "config"),
+        "JUPYTER_CONFIG_DIR": str(home / "config"),
         "JUPYTER_DATA_DIR": str(home / "data"),
     }
     with (home / "log").open("w") as log:
         server = subprocess.Popen(
-            [sys.executable, "-m", ("jupyterlab"), *flags],
+            [sys.executable, "-m", "jupyterlab", *flags],
             cwd=home / "lessons",
             env=env,
             stderr=log,
         )
     try:
-        address, direct = (
-            (f"http://127.0.0.1:{port}"),
-            urllib.request.build_opener(urllib.request.ProxyHandler({})),
-        )
+        address = f"http://127.0.0.1:{port}"
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         for _ in range(240):
             try:
                 direct.open(f"{address}/api").close()
@@ -92,7 +81,7 @@ def lab(tmp_path_factory):
 def page():
     flags = [
         "--disable-background-networking",
-        ("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     ]
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=CHROMIUM, args=flags)
@@ -105,7 +94,7 @@ def test_run_all_then_move_a_control_and_the_result_changes(lab, page, lesson):
     expect = playwright.expect
     page.goto(lab.format(lesson.name))
     page.wait_for_function(
-        ("window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"),
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'",
         timeout=2 * MINUTES,
     )
     page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').catch(() => 0)")

@@ -27,7 +27,7 @@ def from_git(folder):
     for command in (
         ["init", "-q"],
         ["add", "."],
-        ["-c", "user.name=a", "-c", ("user.email=a@example.com"), "commit", "-qm", "a"],
+        ["-c", "user.name=a", "-c", "user.email=a@example.com", "commit", "-qm", "a"],
     ):
         subprocess.run(["git", *command], cwd=repository, check=True)
     return f"git+{repository.as_uri()}"
@@ -43,7 +43,7 @@ def from_wheel(folder):
 def test_an_installed_copy_writes_lessons_and_trains(tmp_path, source, monkeypatch):
     site = tmp_path / "site"
     assert (
-        python("-m", "pip", "install", ("--no-deps"), "--target", site, source(tmp_path)).returncode
+        python("-m", "pip", "install", "--no-deps", "--target", site, source(tmp_path)).returncode
         == 0
     )
     monkeypatch.setenv("PYTHONPATH", str(site))
@@ -55,19 +55,8 @@ def test_an_installed_copy_writes_lessons_and_trains(tmp_path, source, monkeypat
 
     assert run("-c", "import tutorial_lib; print(tutorial_lib.__file__)").startswith(str(site))
     run("-m", "tutorial_lib", "lessons", "course")
-    run(
-        "-m",
-        ("tutorial_lib"),
-        "train",
-        "--data",
-        "digits",
-        "--steps",
-        2,
-        "--replicas",
-        1,
-        "--out",
-        "run",
-    )
+    flags = ["--data", "digits", "--steps", 2, "--replicas", 1, "--out", "run"]
+    run("-m", "tutorial_lib", "train", *flags)
     written = sorted((tmp_path / "course").iterdir())
     assert [path.stem for path in written] == [lesson.stem for lesson in LESSONS]
     if source is from_wheel:  # pip builds the same wheel from git, so once is enough

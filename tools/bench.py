@@ -3,11 +3,14 @@
 import argparse
 import functools
 import os
+import re
 import resource
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -20,6 +23,7 @@ with quiet():
     import keras
     import tensorflow as tf
     from tensorflow.python.framework.ops import get_stats_for_node_def
+    from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
 
     from tools.baseline import keras_runner
     from tutorial_lib import data, plots, quality, steps, widgets
@@ -95,11 +99,50 @@ def toy() -> Rows:
 
 
 def first_step() -> Rows:
-    def start(make: Any) -> None:
-        make(cpu_strategy(4), TOY, RING)(1)
+    def ours() -> tuple[float, float]:
+        started = time.perf_counter()
+        trainer = Trainer(cpu_strategy(4), TOY, RING)
+        shares = trainer._advance_to(1)  # run(1) is these two calls
+        to_step = time.perf_counter() - started
+        return to_step, to_step + seconds(trainer._log, shares)
 
-    times = [[seconds(start, make) for make in (trainer_runner, keras_runner)] for _ in range(3)]
-    yield "Seconds to the first step, 4 replicas", against_baseline(*np.median(times, axis=0))
+    def theirs() -> float:
+        return seconds(lambda: keras_runner(cpu_strategy(4), TOY, RING)(1))
+
+    step, row, baseline = np.median([(*ours(), theirs()) for _ in range(3)], axis=0)
+    yield "Seconds to the first step, 4 replicas", against_baseline(step, baseline)
+    yield "The same, with the first row of the history", against_baseline(row, baseline)
+
+
+def profile() -> Rows:
+    for replicas in (1, 4):
+        trainer = Trainer(cpu_strategy(replicas), TOY, RING)
+        trainer.run(25, progress=False)
+        ops = op_times(functools.partial(trainer.run, 25, progress=False))
+        total = sum(map(sum, ops.values()))
+        parts = []
+        for label, word in (("products", "MatMul"), ("sends", "_Send"), ("Adam", "ApplyAdam")):
+            times = [t for name, each in ops.items() if word in name for t in each]
+            if times:
+                parts.append(
+                    f"{label} {sum(times) / total:.0%} ({len(times) / 25:.0f} of "
+                    f"{np.mean(times) * 1e6:.0f} µs)"
+                )
+        yield f"Op time in a toy step, {replicas} replica(s)", ", ".join(parts)
+
+
+def op_times(work: Callable[[], object]) -> dict[str, list[float]]:
+    """Seconds for each run of each type of op, from TensorFlow's profiler."""
+    with tempfile.TemporaryDirectory() as folder:
+        with tf.profiler.experimental.Profile(folder):
+            work()
+        trace = XSpace.FromString(next(Path(folder).rglob("*.xplane.pb")).read_bytes())
+    times: dict[str, list[float]] = {}
+    for plane in trace.planes:
+        for event in (event for line in plane.lines for event in line.events):
+            if op := re.fullmatch(r"[\w/]+:(\w+)", plane.event_metadata[event.metadata_id].name):
+                times.setdefault(op[1], []).append(event.duration_ps / 1e12)
+    return times
 
 
 def images() -> Rows:
@@ -124,10 +167,8 @@ def monitoring() -> Rows:
 
 
 def panels() -> Rows:
-    trainer, memory = (
-        Trainer(cpu_strategy(2), TOY.replace(log_every=10), RING),
-        psutil.Process().memory_info,
-    )
+    trainer = Trainer(cpu_strategy(2), TOY.replace(log_every=10), RING)
+    memory = psutil.Process().memory_info
 
     def first_picture(seed: int = 0) -> Any:
         """What lesson 05's panel, the heaviest to draw, does up to its first picture."""
@@ -145,10 +186,8 @@ def panels() -> Rows:
         times.append(seconds(panel.buttons["Go"].click))
         sizes.append(memory().rss)
     assert panel.error is None, panel.error
-    yield (
-        "A panel's later runs",
-        (f"{trainer.trace_count - 1} retraces; first picture in {median(times[1:]):.2f} s"),
-    )
+    retraces, wait = trainer.trace_count - 1, median(times[1:])
+    yield "A panel's later runs", f"{retraces} retraces; first picture in {wait:.2f} s"
     yield "Memory after 50 panel runs, against 1", f"{sizes[-1] / sizes[0] - 1:+.1%}"
     trainer.run(300, progress=False)
     short = memory().rss
@@ -169,28 +208,23 @@ def audit() -> Rows:
 
         return step
 
-    yield (
-        ("Seconds for an audit: 28 × 28, 5 critic steps, 4 replicas"),
-        f"{seconds(audit_step, make_step, (28, 28, 1), 128):.1f}",
-    )
+    took = seconds(audit_step, make_step, (28, 28, 1), 128)
+    yield "Seconds for an audit: 28 × 28, 5 critic steps, 4 replicas", f"{took:.1f}"
 
 
 def data_size() -> Rows:
     for examples in (60_000, 600_000):  # each in a new process, whose peak memory is its own
         code = f"from tools.bench import start_on; start_on({examples})"
-        yield (
-            (f"Load {examples:,} 28 × 28 images and take a step"),
-            subprocess.check_output([sys.executable, "-c", code], text=True).strip(),
-        )
+        result = subprocess.check_output([sys.executable, "-c", code], text=True)
+        yield f"Load {examples:,} 28 × 28 images and take a step", result.strip()
 
 
 def start_on(examples: int) -> None:
     strategy, before = cpu_strategy(1), psutil.Process().memory_info().rss
     pixels = np.random.default_rng(0).integers(0, 256, (examples, 28, 28), np.uint8)
     took = seconds(lambda: trainer_runner(strategy, IMAGE, pixels)(1))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == ("darwin") else 1_024
-    )
+    unit = 1 if sys.platform == "darwin" else 1_024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
     print(
         f"{took:.1f} s; {(peak - before) / 2**30:.2f} GiB more at the peak, for "
         f"{pixels.size * 4 / 2**30:.2f} GiB of float32"
@@ -200,7 +234,7 @@ def start_on(examples: int) -> None:
 def main() -> None:
     parts = {
         part.__name__: part
-        for part in (data_size, panels, toy, first_step, images, monitoring, audit)
+        for part in (data_size, panels, toy, profile, first_step, images, monitoring, audit)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-ROWS, NOISE, MIX, MONITOR_ROWS, MONITOR_NOISE, MONITOR_MIX, SAMPLES, SPLIT = range(
-    8
-)  # independent streams
+# Independent streams.
+ROWS, NOISE, MIX, MONITOR_ROWS, MONITOR_NOISE, MONITOR_MIX, SAMPLES, SPLIT = range(8)
 
 
 def key(seed: Any, step: Any, stream: int) -> tf.Tensor:
