@@ -65,8 +65,6 @@ from tutorial_lib.config import Config
 from tutorial_lib.runtime import best_strategy, cpu_strategy
 from tutorial_lib.training import Trainer
 
-CLIP = {"constraint": "clip", "clip_value": 0.01, "optimizer": "rmsprop", "learning_rate": 5e-4}
-PENALTY = {"gp_weight": 0.1, "learning_rate": 5e-3}
 STYLES = {"clipping": plots.WRONG[0], "penalty": plots.RIGHT}
 
 # %% [markdown]
@@ -75,7 +73,8 @@ STYLES = {"clipping": plots.WRONG[0], "penalty": plots.RIGHT}
 # This is Figure 1a of Gulrajani and others. The generator is held still, and makes the real data plus
 # unit Gaussian noise. A good critic should score the data's own clusters and curves above the blur
 # around them. Our critics have 64 units a layer where the paper's have 512, and higher rates to match a
-# shorter run.
+# shorter run. The grid of 25 clusters is harder: at that size even a penalised critic mostly sees a blob.
+# So there both methods get twice the width and batch, and a longer run.
 #
 # To put a number on each picture, we nudge real points by about 0.2, and count how often the score drops.
 # A critic that has no peak or ridge on the data gets about half.
@@ -85,10 +84,24 @@ still = Config(
     global_batch_size=128,
     generator_rate_factor=0,
     schedule="cosine",
-    steps=40,
+    steps=60,
     critic_steps=40,
-    log_every=40,
+    log_every=100,
 )
+METHODS = {
+    "clipping": {
+        "constraint": "clip",
+        "clip_value": 0.01,
+        "optimizer": "rmsprop",
+        "learning_rate": 5e-4,
+    },
+    "penalty": {"gp_weight": 0.1, "learning_rate": 0.01, "beta_1": 0.9, "beta_2": 0.99},
+}
+BUDGETS = {
+    "8gaussians": {},
+    "25gaussians": {"width": 128, "global_batch_size": 256, "steps": 100},
+    "swissroll": {},
+}
 
 
 def critic_trainer(name):
@@ -120,23 +133,20 @@ fig, grid = plots.figure(
     sharex=True,
     sharey=True,
 )
-for column, name in zip(grid.T, ["8gaussians", "25gaussians", "swissroll"], strict=True):
-    trainer = critic_trainer(name)
-    for seed in (1, 0):
-        wins = {}
-        for axes, (method, settings) in zip(
-            column, {"clipping": CLIP, "penalty": PENALTY}.items(), strict=True
-        ):
-            trainer.reset(still.replace(seed=seed, steps=60, **settings))
+for column, (name, budget) in zip(grid.T, BUDGETS.items(), strict=True):
+    trainer, drops = critic_trainer(name), {}
+    real = trainer.data[:4000]
+    nudged = real + np.random.default_rng(0).normal(0, 0.15, real.shape)
+    for axes, (method, settings) in zip(column, METHODS.items(), strict=True):
+        drops[method] = 0
+        for seed in (0, 1):  # the picture shows the last; the number is the mean of both
+            trainer.reset(still.replace(seed=seed, **settings, **budget))
             trainer.run(progress=False)
-            real = trainer.data[:4000]
-            nudged = real + np.random.default_rng(seed).normal(0, 0.15, real.shape)
-            wins[method] = np.mean(trainer.critic(real) > trainer.critic(nudged))
-            if seed == 0:
-                plots.surface(axes, trainer.critic, limit=3)
-                axes.scatter(*trainer.data[:500].T, s=3, color="black")
-                axes.set_title(f"{method}: drops {wins[method]:.0%} of the time", fontsize=10)
-        assert wins["penalty"] > wins["clipping"] + 0.1, (name, wins)
+            drops[method] += np.mean(trainer.critic(real) > trainer.critic(nudged)) / 2
+        plots.surface(axes, trainer.critic, limit=2.5, levels=24)
+        axes.scatter(*real[:500].T, s=1, color="black")
+        axes.set_title(f"{method}: drops {drops[method]:.0%} of the time", fontsize=10)
+    assert drops["penalty"] > drops["clipping"] + 0.1, (name, drops)
 widgets.show(fig)
 
 # %% [markdown]
@@ -160,7 +170,7 @@ source.show(steps.update_and_clip)
 source.diff(steps.update_and_clip, faults.clip_before_update)
 
 # %%
-ring = data.load("8gaussians")
+ring, CLIP = data.load("8gaussians"), METHODS["clipping"]
 for fault in (None, "clip_before_update", "clip_kernels_only"):
     parts = faults.keywords(fault) if fault else {}
     trainer = Trainer(cpu_strategy(2), Config(**CLIP).replace(learning_rate=0.01), ring, **parts)
@@ -317,9 +327,9 @@ for method, candidates in tries.items():
 floor = quality.wasserstein_floor(ring, 1000)
 for axes, label in ((by_step, "step"), (by_time, "seconds on this machine")):
     axes.axhline(floor, label="real against real", **plots.REFERENCE)
-    axes.set(xlabel=label, ylim=0)
+    axes.set(xlabel=label, yscale="log")
 by_step.set_ylabel("exact W")
-by_step.legend(loc="upper right")
+fig.legend(*by_step.get_legend_handles_labels(), loc="outside lower center", ncols=3)
 final = {method: runs[:, -1, 2] for method, runs in results.items()}
 ranges = [f"{w.min():.2f} to {w.max():.2f} with {method}" for method, w in final.items()]
 fig.suptitle("After tuning, W ends at " + " and ".join(ranges), fontweight="bold", fontsize=11)

@@ -277,7 +277,7 @@ assert large < 1.25 * small and short > 1.5 * small and hurried > 1.5 * small
 # %% [markdown]
 # A larger batch for the same number of *steps* does no harm, and here it helps. A larger batch for the same number of
 # *examples* is much worse, because the game has had an eighth of its moves, and multiplying the rate by
-# eight does not win them back. So when the batch grows, keep the steps, λ and the critic steps, and sweep
+# eight wins back only part of the loss. So when the batch grows, keep the steps, λ and the critic steps, and sweep
 # the rate again. If you count in epochs, multiply them by eight.
 #
 # ## When to stop
