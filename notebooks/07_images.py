@@ -26,7 +26,7 @@
 # on your own images, judge the result without asking the critic, and carry on where you were when Colab
 # drops the connection.
 #
-# Allow 30 minutes; on two CPU cores the cells compute for about four. With an accelerator the run is
+# Allow 30 minutes; on two CPU cores the cells compute for about three. With an accelerator the run is
 # five times as long in steps. The saved outputs come from a CPU.
 
 # %% tags=["setup"]
@@ -261,22 +261,30 @@ print(*sorted(path.name for path in folder.glob("[!.]*")))
 
 
 # %%
-def walk(start=0, end=1, scale=1.0):
+def pictures_along(start, end, scale):
+    """[3 walks, 12 stops, height, width, channels]"""
     a, b = (
         np.random.default_rng([which, seed]).normal(size=(3, 1, config.latent_dim))
         for which, seed in enumerate((start, end))
     )
     angles = np.linspace(0, np.pi / 2, 12)[:, None]
     path = scale * (np.cos(angles) * a + np.sin(angles) * b)
+    return generator(path.reshape(36, -1)).numpy().reshape(3, 12, *images.shape[1:])
+
+
+def walk(start=0, end=1, scale=1.0):
     fig, axes = plots.figure(
         "Three walks: small steps in the noise make small changes in the picture", height=2.7
     )
     fig.set_figwidth(9)
-    plots.grid(axes, generator(path.reshape(36, -1)).numpy(), columns=12)
+    plots.grid(axes, np.concatenate(pictures_along(start, end, scale)), columns=12)
     return fig
 
 
 widgets.show(walk())
+stops = pictures_along(0, 1, 1.0).reshape(3, 12, -1)
+strides = np.linalg.norm(np.diff(stops, axis=1), axis=2)
+assert (strides.max(axis=1) < strides.sum(axis=1) / 3).all()  # no one stride is a jump
 
 # %%
 panel = widgets.Panel(walk, start=range(20), end=range(20), scale=[0.3, 0.6, 1.0, 1.5, 2.0])
