@@ -73,8 +73,8 @@ STYLES = {"clipping": plots.WRONG[0], "penalty": plots.RIGHT}
 # This is Figure 1a of Gulrajani and others. The generator is held still, and makes the real data plus
 # unit Gaussian noise. A good critic should score the data's own clusters and curves above the blur
 # around them. Our critics have 64 units a layer where the paper's have 512, and higher rates to match a
-# shorter run. The grid of 25 clusters is harder: at that size even a penalised critic mostly sees a blob.
-# So there both methods get twice the width and batch, and a longer run.
+# shorter run. The grid and the roll are harder than the ring: at that size even a penalised critic
+# mostly sees a blob. So there both methods get twice the width and batch, and a longer run.
 #
 # To put a number on each picture, we nudge real points by about 0.2, and count how often the score drops.
 # A critic that has no peak or ridge on the data gets about half.
@@ -97,11 +97,8 @@ METHODS = {
     },
     "penalty": {"gp_weight": 0.1, "learning_rate": 0.01, "beta_1": 0.9, "beta_2": 0.99},
 }
-BUDGETS = {
-    "8gaussians": {},
-    "25gaussians": {"width": 128, "global_batch_size": 256, "steps": 100},
-    "swissroll": {},
-}
+LARGER = {"width": 128, "global_batch_size": 256, "steps": 100}
+BUDGETS = {"8gaussians": {}, "25gaussians": LARGER, "swissroll": LARGER}
 
 
 def critic_trainer(name):
@@ -133,16 +130,14 @@ fig, grid = plots.figure(
     sharex=True,
     sharey=True,
 )
-for column, (name, budget) in zip(grid.T, BUDGETS.items(), strict=True):
+for seed, (column, (name, budget)) in enumerate(zip(grid.T, BUDGETS.items(), strict=True)):
     trainer, drops = critic_trainer(name), {}
     real = trainer.data[:4000]
     nudged = real + np.random.default_rng(0).normal(0, 0.15, real.shape)
     for axes, (method, settings) in zip(column, METHODS.items(), strict=True):
-        drops[method] = 0
-        for seed in (0, 1):  # the picture shows the last; the number is the mean of both
-            trainer.reset(still.replace(seed=seed, **settings, **budget))
-            trainer.run(progress=False)
-            drops[method] += np.mean(trainer.critic(real) > trainer.critic(nudged)) / 2
+        trainer.reset(still.replace(seed=seed, **settings, **budget))
+        trainer.run(progress=False)
+        drops[method] = np.mean(trainer.critic(real) > trainer.critic(nudged))
         plots.surface(axes, trainer.critic, limit=2.5, levels=24)
         axes.scatter(*real[:500].T, s=1, color="black")
         axes.set_title(f"{method}: drops {drops[method]:.0%} of the time", fontsize=10)
@@ -282,8 +277,8 @@ panel
 # ## A fair race
 #
 # So far clipping has had the original paper's $c$, which is no fair test. Now both methods train a whole
-# GAN on the ring, with the same three-layer networks. Each gets six tries on one seed to find its
-# settings, and then runs on three new seeds. The judge is the exact Wasserstein distance between 1,000
+# GAN on the ring, with the same three-layer networks. Each tries six settings, briefly and on two
+# seeds, and then runs its best on three new seeds. The judge is the exact Wasserstein distance between 1,000
 # samples and 1,000 real points. Even real data scores above zero by chance; that **floor** is the dotted line.
 
 # %%
@@ -318,8 +313,9 @@ def race(settings, seed, laps, lap_steps):
 best, results = {}, {}
 fig, (by_step, by_time) = plots.figure("", 2, sharey=True)
 for method, candidates in tries.items():
-    best[method] = min(candidates, key=lambda settings: race(settings, 0, 1, 500)[-1, 2])
-    results[method] = np.array([race(best[method], seed, 5, 200) for seed in (1, 2, 3)])
+    trials = [[race(settings, seed, 1, 500)[-1, 2] for seed in (0, 1)] for settings in candidates]
+    best[method] = candidates[np.mean(trials, axis=1).argmin()]
+    results[method] = np.array([race(best[method], seed, 5, 200) for seed in (2, 3, 4)])
     print(f"{method}: {best[method]}; final W {np.round(results[method][:, -1, 2], 2)}")
     for number, run in enumerate(results[method]):
         by_step.plot(run[:, 0], run[:, 2], label=None if number else method, **STYLES[method])
@@ -334,12 +330,13 @@ final = {method: runs[:, -1, 2] for method, runs in results.items()}
 ranges = [f"{w.min():.2f} to {w.max():.2f} with {method}" for method, w in final.items()]
 fig.suptitle("After tuning, W ends at " + " and ".join(ranges), fontweight="bold", fontsize=11)
 widgets.show(fig)
-assert final["penalty"].max() < 0.2 and final["clipping"].min() < 0.3
+assert final["penalty"].max() < 0.2 and np.median(final["clipping"]) < 0.3
 
 # %% [markdown]
-# The penalty comes close to the floor on every seed. Clipping does better than the paper would lead you
-# to expect: with $c$ tuned to far above 0.01, its best run learns the ring well. But look at the spread
-# between its seeds, and remember that a good $c$ has to be found again for every width and depth.
+# Both methods learn the ring. That is not what the paper's figures would lead you to expect, but they
+# use $c = 0.01$, and the winner here is at least ten times that. On a small problem with a shallow critic, a
+# tuned clip is a real rival. Its cost is the one you saw above: a good $c$ has to be found again for
+# every width and depth, and in a deep critic there is little room for error.
 #
 # ## Does the penalty suit TPUs better?
 #
