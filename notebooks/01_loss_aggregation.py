@@ -268,7 +268,8 @@ source.diff(losses.critic_loss, faults.mean_penalty)
 # Summed over the replicas, the gap counts once and the penalty $N$ times. That is no longer a multiple
 # of the right loss. It is the right loss with $\lambda$ replaced by $N\lambda$, and no optimizer can undo it.
 #
-# To see it, we hold the generator still and train only the critic, with Adam. The faulty loss with
+# To see it, we hold the generator still (`generator_rate_factor=0`) and train only the critic, with Adam.
+# The faulty loss with
 # $\lambda = 0.1$ on four replicas should behave like the right loss with $\lambda = 0.4$.
 
 # %%

@@ -68,7 +68,8 @@ from tutorial_lib.training import Trainer
 #
 # The penalty $\lambda\,(\text{slope} - 1)^2$ pulls the critic's slope towards 1. Let us check that, in
 # a case with a known answer. The real data is a round cloud. The generator is held still, and makes the
-# same cloud moved sideways, so the Wasserstein distance $W$ is exactly the length of the move.
+# same cloud moved sideways, so the Wasserstein distance $W$ is exactly the length of the move. The `cosine`
+# schedule lowers the learning rate smoothly over the run.
 
 # %%
 cloud = np.random.default_rng(0).normal(0, 0.3, size=(10_000, 2))

@@ -237,6 +237,7 @@ for name, (a, b) in differences.items():
 # %% [markdown]
 # So keep the weights, the critic's last layer, the norm and the loss in float32, and use bfloat16 only
 # inside the hidden layers. That is what `precision="mixed_bfloat16"` does, and it trains about as well.
+# The judge is the exact $W$ between 1,000 samples and 1,000 real points, which lesson 05 explains.
 
 # %%
 one = Trainer(cpu_strategy(1), config, ring)

@@ -70,11 +70,14 @@ STYLES = {"clipping": plots.WRONG[0], "penalty": plots.RIGHT}
 # %% [markdown]
 # ## What a clipped critic sees
 #
-# This is Figure 1a of Gulrajani and others. The generator is held still, and makes the real data plus
-# unit Gaussian noise. A good critic should score the data's own clusters and curves above the blur
-# around them. Our critics have 64 units a layer where the paper's have 512, and higher rates to match a
-# shorter run. The grid and the roll are harder than the ring: at that size even a penalised critic
-# mostly sees a blob. So there both methods get twice the width and batch, and a longer run.
+# This is a smaller version of Figure 1a of Gulrajani and others, on their three data sets: the ring, a
+# grid of 25 clusters, and a spiral called the Swiss roll. The generator is held still, and makes the real
+# data plus unit Gaussian noise. A good critic should score the data's own clusters and curves above the
+# blur around them. Green is a high score.
+#
+# Our critics have 64 units a layer where the paper's have 512, and higher rates to match a shorter run.
+# At that size even a penalised critic sees the grid and the roll as little more than a blob, so there
+# both methods get twice the width and batch, and a longer run.
 #
 # To put a number on each picture, we nudge real points by about 0.2, and count how often the score drops.
 # A critic that has no peak or ridge on the data gets about half.
@@ -123,7 +126,7 @@ def critic_trainer(name):
 
 
 fig, grid = plots.figure(
-    "Clipped critics see only a blob; penalised critics see the data's shape",
+    "Clipped critics see only a blob; penalised critics follow the data more closely",
     3,
     2,
     height=3,
@@ -140,7 +143,7 @@ for seed, (column, (name, budget)) in enumerate(zip(grid.T, BUDGETS.items(), str
         drops[method] = np.mean(trainer.critic(real) > trainer.critic(nudged))
         plots.surface(axes, trainer.critic, limit=2.5, levels=24)
         axes.scatter(*real[:500].T, s=1, color="black")
-        axes.set_title(f"{method}: drops {drops[method]:.0%} of the time", fontsize=10)
+        axes.set_title(f"{name}, {method}: {drops[method]:.0%} drop", fontsize=10)
     assert drops["penalty"] > drops["clipping"] + 0.1, (name, drops)
 widgets.show(fig)
 
@@ -178,13 +181,14 @@ for fault in (None, "clip_before_update", "clip_kernels_only"):
 # ## Why depth makes it worse
 #
 # Training pushes clipped weights to $\pm c$. A gradient passing back through a layer of $n$ such units,
-# half of them switched off, grows by a factor of at most about $cn/2$. Through $L$ layers that is
+# half of them switched off, grows by a factor of at most about $cn/2$. Through $d$ layers that is
 #
-# $$\Big(\frac{c\,n}{2}\Big)^{L}.$$
+# $$\Big(\frac{c\,n}{2}\Big)^{d}.$$
 #
-# With $n = 64$ and $L = 12$: $c = 0.1$ allows $3.2^{12} \approx 10^{6}$, and $c = 0.01$ only
-# $0.32^{12} \approx 10^{-6}$. Here is the paper's Figure 1b, on the Swiss roll: the size of the score's
-# gradient at each layer of a 12-layer critic, and where the weights end up.
+# With $n = 64$, eleven such layers lie between the first and the last of twelve. So $c = 0.1$ allows
+# $3.2^{11} \approx 4 \times 10^{5}$, and $c = 0.01$ no more than $0.32^{11} \approx 4 \times 10^{-6}$. Here is our
+# version of the paper's Figure 1b, on the Swiss roll: the size of the score's gradient at each layer of a
+# 12-layer critic, and where the weights end up.
 
 # %%
 roll = critic_trainer("swissroll")
@@ -251,7 +255,8 @@ assert all(0.01 < factor < 100 for factor in growth["penalty"])
 
 # %% [markdown]
 # The shape is the paper's: clipped gradients explode or vanish, penalised ones hold, and clipped weights
-# pile up at the two ends. Which clip value explodes depends on the width, so only the shape carries over.
+# pile up at the two ends. $c = 0.1$ comes near its bound, and the smaller values fall far below theirs.
+# Which clip value explodes depends on the width, so only the shape carries over.
 #
 # ## Explore
 #
@@ -277,9 +282,9 @@ panel
 # ## A fair race
 #
 # So far clipping has had the original paper's $c$, which is no fair test. Now both methods train a whole
-# GAN on the ring, with the same three-layer networks. Each tries six settings, briefly and on two
-# seeds, and then runs its best on three new seeds. The judge is the exact Wasserstein distance between 1,000
-# samples and 1,000 real points. Even real data scores above zero by chance; that **floor** is the dotted line.
+# GAN on the ring, with the same three-layer networks, and both with Adam. Each tries six settings, briefly
+# and on two seeds, and then runs its best on three new seeds. The judge is the exact $W$, as in lesson 03.
+# The dotted line is what other real points score.
 
 # %%
 base = Config.for_data("8gaussians").replace(log_every=100)
@@ -287,7 +292,7 @@ racer = Trainer(cpu_strategy(1), base, ring)
 tries = {
     "clipping": [
         {"constraint": "clip", "clip_value": c, "learning_rate": rate}
-        for c in (0.1, 0.3, 1.0)
+        for c in (0.01, 0.1, 1.0)
         for rate in (0.004, 0.016)
     ],
     "penalty": [
@@ -310,13 +315,21 @@ def race(settings, seed, laps, lap_steps):
     return np.array(rows)
 
 
-best, results = {}, {}
-fig, (by_step, by_time) = plots.figure("", 2, sharey=True)
+best, trials = {}, {}
 for method, candidates in tries.items():
-    trials = [[race(settings, seed, 1, 500)[-1, 2] for seed in (0, 1)] for settings in candidates]
-    best[method] = candidates[np.mean(trials, axis=1).argmin()]
-    results[method] = np.array([race(best[method], seed, 5, 200) for seed in (2, 3, 4)])
-    print(f"{method}: {best[method]}; final W {np.round(results[method][:, -1, 2], 2)}")
+    trials[method] = [
+        np.mean([race(settings, seed, 1, 500)[-1, 2] for seed in (0, 1)]) for settings in candidates
+    ]
+    best[method] = candidates[np.argmin(trials[method])]
+    for settings, distance in zip(candidates, trials[method], strict=True):
+        print(f"W = {distance:4.2f}  {settings}{'  <- best' if settings is best[method] else ''}")
+assert min(trials["clipping"][:2]) > 1.5 * min(trials["clipping"])  # the first two have c = 0.01
+
+# %%
+results = {}
+fig, (by_step, by_time) = plots.figure("", 2, sharey=True)
+for method, settings in best.items():
+    results[method] = np.array([race(settings, seed, 5, 200) for seed in (2, 3, 4)])
     for number, run in enumerate(results[method]):
         by_step.plot(run[:, 0], run[:, 2], label=None if number else method, **STYLES[method])
         by_time.plot(run[:, 1], run[:, 2], **STYLES[method])
@@ -333,10 +346,10 @@ widgets.show(fig)
 assert final["penalty"].max() < 0.2 and np.median(final["clipping"]) < 0.3
 
 # %% [markdown]
-# Both methods learn the ring. That is not what the paper's figures would lead you to expect, but they
-# use $c = 0.01$, and the winner here is at least ten times that. On a small problem with a shallow critic, a
-# tuned clip is a real rival. Its cost is the one you saw above: a good $c$ has to be found again for
-# every width and depth, and in a deep critic there is little room for error.
+# The penalty comes close to the dotted line on every seed. Clipping does badly at $c = 0.01$, as the paper
+# found, but tuned it learns the ring too. On a small problem with a shallow critic it is a real rival. Its cost
+# is the one you saw above: a good $c$ has to be found again for every width and depth, and in a deep
+# critic there is little room for error.
 #
 # ## Does the penalty suit TPUs better?
 #
@@ -371,21 +384,27 @@ for method, settings in best.items():
 # %%
 def critic_step_flops(constraint):
     generator, critic = (keras.models.clone_model(m) for m in (racer.generator, racer.critic))
-    gan = steps.GAN(generator, critic, None, keras.optimizers.SGD(), 128, constraint, 0.1, 0.1)
+    gan = steps.GAN(
+        generator,
+        critic,
+        generator_optimizer=None,
+        critic_optimizer=keras.optimizers.SGD(),
+        global_batch_size=128,
+        constraint=constraint,
+        gp_weight=0.1,
+        clip_value=0.1,
+    )
 
     def step():
         steps.critic_step(gan, tf.zeros((128, 2)), tf.zeros((128, base.latent_dim)), tf.zeros(128))
 
-    products = [
-        op
-        for op in tf.function(step).get_concrete_function().graph.get_operations()
-        if op.type == "MatMul"
-    ]
-    # An [m, k] by [k, n] product takes 2mkn operations, and its three tensors hold (mkn)² entries when multiplied.
-    return sum(
-        2 * np.sqrt(np.prod([float(t.shape.num_elements()) for t in (*op.inputs, *op.outputs)]))
-        for op in products
-    )
+    total = 0
+    for op in tf.function(step).get_concrete_function().graph.get_operations():
+        if op.type == "MatMul":  # [m, k] by [k, n]: a multiply and an add for each of m·k·n terms
+            m, n = op.outputs[0].shape
+            k = op.inputs[0].shape.num_elements() // m
+            total += 2 * m * k * n
+    return total
 
 
 flops = critic_step_flops("two_sided") / critic_step_flops("clip")
@@ -397,12 +416,13 @@ assert 1.5 < flops < 2.1
 
 # %% [markdown]
 # Networks this small spend their time starting operations, not computing, so the clock shows less of a
-# difference than the count. The TPU's own compiler gives a count like ours. Compiled for a v5e, though not run on one, the same critic step takes
-# 27.7 million FLOPs with the penalty and 15.7 million with clipping, a ratio of 1.77. Both need a single
-# all-reduce. (`make tpu-compile` prints these.)
+# difference than the count. The TPU's own compiler gives a count like ours. Compiled for a v5e, the kind
+# of TPU that these notebooks ask for, the same critic step takes 27.7 million FLOPs with the penalty and
+# 15.7 million with clipping, a ratio of 1.77. Both need a single all-reduce. (`make tpu-compile` prints
+# these. We have not run or timed either on a TPU.)
 #
-# So the belief is wrong as stated. The penalty costs more on a TPU, as it does anywhere. Choose it for
-# the critic it gives you, and because λ is easier to set than $c$.
+# So the belief is wrong as stated. The penalty needs nearly twice the arithmetic, on any device. Choose it
+# for the critic it gives you, and because its gradients do not explode or vanish with depth.
 #
 # ## Exercise
 #
@@ -448,7 +468,7 @@ assert largest <= here.config.clip_value + 1e-6 and history["weight_drift"].max(
 #
 # - Clip inside the step, after the update, on every critic weight.
 # - Tune $c$ again whenever the critic's width or depth changes. 0.01 is not a constant of nature.
-# - Watch the share of weights at the clip, and the slope: under clipping the gap is in no fixed unit.
+# - Log the share of weights at the clip. The critic's slope depends on $c$, so do not compare gaps between values of $c$.
 # - Compare methods after tuning each, on several seeds, by a measure that does not use the critic.
 #
 # **References.** Arjovsky, Chintala and Bottou, *Wasserstein GAN* (arXiv 1701.07875). Gulrajani and

@@ -22,7 +22,8 @@
 # %% [markdown]
 # # 05 · Is it getting better, and what should I change?
 #
-# A WGAN's loss is said to track sample quality. That is true within a run, and false between runs.
+# A WGAN's loss is said to track sample quality. That is roughly true within one run, once the critic has
+# caught up. Between runs with different settings it is false.
 # After this lesson you can watch a run as it trains, tune λ and the learning rate without fooling
 # yourself, carry the settings from one replica to eight, and decide when to stop.
 #
@@ -103,14 +104,14 @@ for seed in range(3):
 #
 # <details><summary>Answer</summary>
 #
-# Up, without limit. A critic that is too tightly held to see any difference reports a gap near zero,
-# however bad the samples are.
+# Up. A large λ holds the slope down and makes the critic slow to learn, so the gap shrinks though the
+# samples are no better. A critic that has fallen behind the generator can even report a gap below zero.
 #
 # </details>
 #
 # ## A judge that is not a player
 #
-# By lesson 02, the best gap a critic can reach is
+# By lesson 02, a well-trained critic's gap is about
 #
 # $$\text{gap} = W\,\Big(1 + \frac{W}{2\lambda}\Big).$$
 #
@@ -230,7 +231,7 @@ widgets.show(fig)
 
 # %% [markdown]
 # The best of sixteen noisy numbers is partly the luckiest. So run the winner on a seed that had no say in
-# choosing it, beside the paper's defaults.
+# choosing it. Beside it we run the paper's settings, which were meant for far more than 400 steps.
 
 # %%
 fresh, default = (
@@ -244,7 +245,11 @@ print(
 assert fresh < np.median(sweep) and fresh < default / 2
 
 # %% [markdown]
-# The recommendation holds for this data and this budget. λ has the units of $W$: the slope depends on
+# The recommendation holds for this data and this budget. Look at its neighbours in the map before you
+# trust it with a long run: if the next rate up fails badly, take the next one down, and lose a little
+# speed for some safety.
+#
+# λ has the units of $W$: the slope depends on
 # $W/\lambda$. The paper's 10 was chosen for images, which lie tens of units apart; the ring is three units wide.
 #
 # ## From one replica to eight
@@ -272,7 +277,7 @@ outcome = {
 for name, values in outcome.items():
     print(f"{name:36} W = {np.mean(values):.2f}   three seeds: {np.round(values, 2)}")
 small, large, short, hurried = (np.mean(values) for values in outcome.values())
-assert large < 1.25 * small and short > 1.5 * small and hurried > 1.5 * small
+assert large < small and 1.5 * small < hurried < short
 
 # %% [markdown]
 # A larger batch for the same number of *steps* does no harm, and here it helps. A larger batch for the same number of
@@ -285,8 +290,11 @@ assert large < 1.25 * small and short > 1.5 * small and hurried > 1.5 * small
 # Stop when the independent measure has stopped improving, or has reached its floor. With little data
 # there is a second sign. The `Trainer` holds some examples out of training, and measures the gap on those
 # too. If the training gap stays high while the held-out gap falls away, the critic is recognising
-# particular examples, and the generator is being taught to copy them. To see it, we train on the 8 × 8
-# digits, flattened to vectors, with 900 examples and then with 30.
+# particular examples. To see it, we train on the 8 × 8 digits, flattened to vectors, with 900 examples
+# and then with 30.
+#
+# Read the late part of each chart. The held-out gap is measured just after the generator's move, and the
+# training gap during the critic's, so the two also differ while the generator is moving fast.
 
 # %%
 digits = data.load("digits").reshape(-1, 64)
@@ -342,9 +350,9 @@ passed = exercises.check("stopping", my_stop)
 #
 # ## On a TPU
 #
-# The live dashboard above ran on your best device. Changing λ, the rate or the critic steps costs nothing
-# there, because they are variables and not part of the compiled program. A new batch size means a new
-# program. The trace count shows both.
+# A TPU compiles each new trace, which is slow. Here λ, the rate and the critic steps are values that the
+# traced program reads, so changing them needs no new trace. A new batch size does. The cell counts the
+# traces on your best device.
 
 # %%
 traces = live.trace_count
@@ -366,7 +374,7 @@ assert other.trace_count == 2
 # - Never rank runs by the critic's loss. Use a measure that does not use the critic, beside its floor.
 # - Sweep λ and the rate together, on at least two seeds, and confirm the winner on a new one.
 # - More replicas at the same global batch: change nothing. A larger global batch: keep the number of steps.
-# - Hold some data out, and watch for the two gaps parting.
+# - Hold some data out, and watch for the two gaps parting and staying apart.
 # - Keep tunable numbers in variables, so that a change does not compile the step again.
 #
 # **Reference.** Gulrajani and others, *Improved Training of Wasserstein GANs* (arXiv 1704.00028), Figure 5b, on critics that overfit.

@@ -151,7 +151,7 @@ def train(model_class, replicas, steps):
 noise = np.random.default_rng(0).normal(size=(500, LATENT_DIM))
 fake = train(WGAN, replicas=1, steps=4000).generator(noise).numpy()
 fig, (left, right) = plots.figure(
-    "With three mistakes in it, the step still learns digit-like shapes", 2
+    "On one replica, the faulty step still learns digit-like shapes", 2
 )
 for axes, title, images in ((left, "real", digits), (right, "fake", fake)):
     plots.samples(axes, digits, images)
@@ -165,15 +165,19 @@ assert quality.wasserstein(fake, digits[:500]) < 0.7 * quality.wasserstein(0 * f
 #
 # <details><summary>Answer</summary>
 #
-# The three small methods. The comparison would miss `norms`, which is equally wrong on any number of replicas.
+# `average` divides by the shard, not the global batch. `norms` sums over one axis of an image, not all
+# three. `noise` uses a seed that is *mirrored*: every replica holds an equal copy, and so draws the same numbers.
+#
+# The comparison would miss `norms`, which is equally wrong on any number of replicas. The other two do
+# no harm until there is a second replica.
 #
 # </details>
 #
 # ## Ask the audit
 #
 # `audit_step` takes a function that builds your step from two networks, two optimizers and the global
-# batch size. It does not read your code. It passes in networks of its own, runs the step, and compares
-# what happens with arithmetic.
+# batch size. It does not read your code. It passes in simple networks of its own, the *probes*, runs the
+# step, and compares what happens with arithmetic.
 #
 # Its critic is linear, $f(x) = w \cdot x$, because then the right gradient is known whatever the mix:
 #
@@ -202,11 +206,10 @@ report
 # %% [markdown]
 # ## Mend them one at a time
 #
-# All three are old friends from lessons 01 to 03. The scale and the norm need the library's lines:
+# You met all three in lessons 01 to 03. Here are the library's lines for the scale and the norm:
 
 # %%
-source.diff(losses.global_mean, faults.replica_mean)
-source.show(losses.example_norms)
+source.show(losses.global_mean, losses.example_norms)
 
 
 # %%
@@ -222,7 +225,6 @@ class NormMended(ScaleMended):
 
 class AllMended(NormMended):
     def noise(self, count):
-        # A SeedGenerator's state is mirrored, so every replica gets the same numbers from it.
         return tf.random.normal((count, LATENT_DIM))
 
 
@@ -246,7 +248,11 @@ for model_class, still_failing in (
 
 # %%
 def first_gradient(model_class):
-    """The size of one SGD update from the gap alone: this critic's slope is exactly 1 on any axis."""
+    """How far one SGD step at rate 1 moves a weight whose true gradient is -1.
+
+    The critic reads only the first pixel, so the penalty does not touch the last pixel's weight.
+    That pixel is 1 in the real images and 0 in the fakes, so the gap should move its weight by 1.
+    """
     strategy, one_pixel = cpu_strategy(4), np.eye(64, 1)
     with strategy.scope():
         score = keras.layers.Dense(1, use_bias=False)
@@ -263,7 +269,7 @@ def first_gradient(model_class):
         )
     critic.set_weights([one_pixel])
     strategy.run(model.train_step, (tf.ones((B // 4, *SHAPE)),))
-    return float(score.kernel.numpy()[-1, 0])  # the true gradient on this weight is -1
+    return float(score.kernel.numpy()[-1, 0])
 
 
 def measure(model):
@@ -287,7 +293,7 @@ charts = {
     "gradient / true gradient": np.c_[sizes],
     "the critic's true slope": slopes,
     f"different fakes in {B}": different,
-    "exact W (two runs)": distances,
+    "exact W, and its floor": distances,
 }
 for axes, (label, values) in zip(row, charts.items(), strict=True):
     axes.barh(
@@ -297,6 +303,7 @@ for axes, (label, values) in zip(row, charts.items(), strict=True):
     )
     axes.plot(values, range(4), "k.")
     axes.set_xlabel(label)
+row[-1].axvline(quality.wasserstein_floor(digits, 500), **plots.REFERENCE)
 row[0].invert_yaxis()
 widgets.show(fig)
 assert np.allclose(sizes, [4, 1, 1, 1], rtol=1e-3)
@@ -305,13 +312,14 @@ assert different.tolist() == [[16, 16]] * 3 + [[64, 64]]
 assert distances[-1].mean() < 0.9 * distances[0].mean()
 
 # %% [markdown]
-# The mean made every gradient four times too large, which Adam hid. The wrong axis held each *column* of
-# pixels to a slope of 1, so the true slope was two to three times as high. The shared seed left 16 different fakes in a
-# batch of 64.
+# The mean made every gradient four times too large, which Adam hides. The wrong axis held each *column* of
+# pixels to a slope of 1, so the true slope was two to three times as high. The shared seed left 16
+# different fakes in a batch of 64.
 #
-# The last chart shows the price: after the same number of steps, the mended version is clearly closer to
-# the data. Yet the faulty one made digits too. That is how such mistakes survive: with nothing to compare
-# against, a run that is worse than it should be looks like a run that works.
+# The last chart shows the price: after the same number of steps, the mended version is closer to the
+# data. Do not read much into the bars between. Each dot is one run, and the first mend also made the
+# penalty eight times as heavy. None of the faulty runs crashed or diverged, and that is how such mistakes
+# survive: with nothing to compare against, a run that is worse than it should be looks like a run that works.
 #
 # ## Explore
 #
@@ -378,8 +386,9 @@ def audit_mine():
 audit_mine()
 
 # %% [markdown]
-# A report is true only if no check failed, so it works as a test. In your project, call `cpu_strategy(8)`
-# at the top of `conftest.py`, before anything makes a tensor. On failure, pytest prints the report.
+# `report.ok` is `True` when no check failed, so the audit works as a test, and on failure pytest prints
+# the report. TensorFlow can split the CPU into replicas only before it makes its first tensor, so call
+# `cpu_strategy(8)` at the top of your `conftest.py`. Any count up to eight then works.
 
 
 # %%
@@ -413,14 +422,15 @@ passed = exercises.check("fresh_noise", my_noise)
 #     return tf.random.stateless_normal(shape, seed=[step, replica], alg="philox")
 # ```
 #
-# Inside a step, `replica` is `tf.distribute.get_replica_context().replica_id_in_sync_group`.
+# Inside a step, `replica` is `tf.distribute.get_replica_context().replica_id_in_sync_group`. Naming the
+# algorithm, Philox, stops TensorFlow from choosing a different one for each kind of device.
 #
 # </details>
 #
 # ## On a TPU
 #
-# The audit's `tpu_trace` check traces your step under the real `TPUStrategy`, with no TPU. It cannot
-# tell you that a TPU computes the right numbers. `validate` does that for this library's loop, on whatever
+# The audit's `tpu_trace` check traces your step under the real `TPUStrategy`, given a description
+# of a TPU in place of a real one. It cannot tell you that a TPU computes the right numbers. `validate` does that for this library's loop, on whatever
 # device you have, and its first lines say which that was. Paste its table into any bug report.
 
 # %%

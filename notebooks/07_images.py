@@ -67,7 +67,7 @@ from tutorial_lib import data, exercises, losses, plots, quality, source, widget
 from tutorial_lib.checkpoints import train_in_folder
 from tutorial_lib.config import Config
 from tutorial_lib.diagnostics import diagnose
-from tutorial_lib.runtime import best_strategy
+from tutorial_lib.runtime import best_strategy, cpu_strategy
 from tutorial_lib.training import Trainer
 
 strategy = best_strategy()
@@ -87,8 +87,8 @@ print(f"{name}: {images.shape}, from {images.min()} to {images.max()}")
 
 # %%
 first, second = images[:350], images[350:700]
-blurred = gaussian_filter(first, sigma=(0, 0.6, 0.6, 0))
-sharp_w, blurred_w = quality.wasserstein(first, second), quality.wasserstein(blurred, second)
+blurred = gaussian_filter(images[:2000], sigma=(0, 0.6, 0.6, 0))
+sharp_w, blurred_w = quality.wasserstein(first, second), quality.wasserstein(blurred[:350], second)
 print(f"W from real images: {sharp_w:.2f} for other real images, {blurred_w:.2f} for blurred ones")
 assert blurred_w < sharp_w
 
@@ -107,29 +107,31 @@ assert blurred_w < sharp_w
 #
 # $$d^2 = (\mu_\text{real} - \mu_\text{fake})^2 + (\sigma_\text{real} - \sigma_\text{fake})^2,$$
 #
-# so fakes with the right mean and half the real spread of 2 score 1. It punishes too little variety, which
-# pixel distances reward. We use a small classifier, trained here in a few seconds. **This is not FID**,
-# which uses the Inception network, and the numbers cannot be compared with published ones.
+# and it is $d^2$ that people report. With equal means, a real $\sigma$ of 2 and a fake $\sigma$ of 1 score 1,
+# so too little variety is punished. We use a small classifier, trained here in a few seconds. **This is
+# not FID**, the Fréchet Inception distance, which uses the Inception network. The numbers cannot be
+# compared with published ones.
 
 # %%
 source.show(quality.frechet)
 judge = quality.ImageJudge(images, data.labels(name))
-blurred_score = judge.frechet(gaussian_filter(images[: judge.sample_size], sigma=(0, 1, 1, 0)))
+blurred_score = judge.frechet(blurred)
 print(
-    f"classifier accuracy {judge.accuracy:.0%}; Fréchet distance {judge.floor:.2f} for real images (the floor), {blurred_score:.2f} for blurred"
+    f"classifier accuracy {judge.accuracy:.0%}; Fréchet distance {judge.frechet(images):.2f} for the sharp images, {blurred_score:.2f} for the blurred"
 )
-assert judge.accuracy > 0.8 and blurred_score > judge.floor
+assert judge.accuracy > 0.8 and blurred_score > judge.frechet(images)
 
 # %% [markdown]
 # ## Train, lose the connection, carry on
 #
-# `train_in_folder` trains to `config.steps`, and saves both networks, both optimizers and the history as
-# it goes. If the folder already holds the run, it resumes. To show that, we interrupt it part-way, as the
-# stop button would, and throw the trainer away.
+# `train_in_folder` trains to `config.steps`, and saves both networks, both optimizers and the history every
+# 250 steps, and when you press stop. So a lost runtime costs 250 steps at most. If the folder already holds
+# the run, it resumes. To show that, we interrupt it as the stop button would, and throw the trainer away.
 #
 # Colab's own disk is wiped when the runtime ends. To keep a run, mount your Drive with
 # `from google.colab import drive; drive.mount("/content/drive")`, and set `RUNS` to
-# `Path("/content/drive/MyDrive/runs")`. After a disconnect, run the notebook again.
+# `Path("/content/drive/MyDrive/runs")`. After a disconnect, run the notebook again. (We have not been able to
+# try this in Colab.)
 
 # %%
 RUNS = Path(os.environ.get("TUTORIAL_RUNS", "runs"))
@@ -177,8 +179,25 @@ assert (
 
 # %% [markdown]
 # Nothing random had to be saved. Each batch comes from the seed and the step number, so the resumed run
-# sees exactly the batches that an undisturbed one would have.
-#
+# sees exactly the batches that an undisturbed one would have. Here is a short check, which also resumes
+# on a different number of CPU replicas.
+
+# %%
+short = config.replace(
+    steps=4, optimizer="sgd", learning_rate=0.001, precision="float32", schedule="constant"
+)
+calm, resumed = (Trainer(cpu_strategy(n), short, images[:256]) for n in (1, 2))
+untrained = calm.sample(8)
+calm.run(progress=False)
+with tempfile.TemporaryDirectory() as scratch:
+    halted = Trainer(cpu_strategy(1), short.replace(steps=2), images[:256])
+    train_in_folder(halted, scratch, progress=False)
+    train_in_folder(resumed, scratch, progress=False)
+moved, apart = (np.linalg.norm(other - calm.sample(8)) for other in (untrained, resumed.sample(8)))
+print(f"training moved the samples by {moved:.1e}; the two runs differ by {apart:.1e}")
+assert apart < moved / 100
+
+# %% [markdown]
 # ## Is it any good?
 #
 # First the run's own measurements, then the judge's. Nobody told the generator about the ten classes. If
@@ -191,9 +210,9 @@ findings = diagnose(trainer.history)
 print(findings)
 
 fig, (left, right) = plots.figure(
-    f"Every class is made, the rarest {shares.min():.0%} of the time; Fréchet distance {score:.1f}, floor {judge.floor:.1f}",
+    f"Every class is made, the rarest {shares.min():.0%} of the time; Fréchet distance {score:.1f}, floor {judge.floor:.2f}",
     2,
-    height=3,
+    height=3.4,
 )
 left.plot(trainer.history["step"], trainer.history["gap"], label="gap", **plots.RIGHT)
 left.plot(
@@ -202,19 +221,24 @@ left.plot(
     label="held-out gap",
     **plots.REFERENCE,
 )
-left.set(xlabel="step", ylabel="gap", ylim=(-1, 3 * np.median(trainer.history["gap"])))
+left.set(xlabel="step", ylabel="gap", ylim=(0, None))
 left.legend()
 right.bar(range(10), shares, color=plots.RIGHT["color"])
 right.axhline(0.1, label="the data's share", **plots.REFERENCE)
-right.set(xlabel="class, by the judge", ylabel="share of samples", xticks=range(10), ylim=(0, 0.2))
+if name == "fashion_mnist":
+    garments = "T-shirt trousers pullover dress coat sandal shirt sneaker bag boot"
+    right.set_xticks(range(10), garments.split(), rotation=45, ha="right")
+right.set(xlabel="class, by the judge", ylabel="share of samples", xticks=range(10), ylim=(0, 0.25))
 right.legend()
 widgets.show(fig)
 assert findings == [] and shares.min() >= 0.03
-assert (
-    score < judge.frechet(Trainer(strategy, config, images).sample(2000)) / 10
-)  # an untrained one
+at_the_start = judge.frechet(Trainer(strategy, config, images).sample(2000))
+assert judge.floor < score < at_the_start / 10
 
 # %% [markdown]
+# So the samples are recognisable and varied, and the judge can still tell them from real ones. A longer
+# run comes closer; `docs/measurements.md` in the project has one.
+#
 # A generator that copied its training set would pass both tests perfectly. So find each sample's nearest
 # training image. Copies would lie much closer to theirs than real images do to one another.
 
@@ -238,6 +262,9 @@ assert (
 )
 
 # %% [markdown]
+# Plain shapes do resemble their neighbours, as real ones resemble each other. What settles it is the
+# distance: a typical sample is no nearer to the training set than a real image is.
+#
 # ## Export
 #
 # The folder holds `generator.keras`. It is made of standard layers, so plain Keras loads it on a machine
@@ -296,6 +323,9 @@ panel
 # Set `MY_FOLDER` to a folder of pictures. Sub-folders, mixed sizes and formats are fine: each picture is
 # turned upright, cropped about its centre and resized. A few thousand is a reasonable start. Left as it
 # is, the cell tries the same code for ten steps on a folder that it makes.
+#
+# `ImageJudge` needs class labels. Without them you still have `diagnose`, the held-out gap, `quality.nearest`
+# and your eyes.
 
 # %%
 MY_FOLDER = None  # for example "/content/drive/MyDrive/my_pictures"
@@ -361,9 +391,9 @@ assert np.isclose(np.mean(slopes["mixed_bfloat16"]), np.mean(slopes["float32"]),
 assert np.isfinite(other.run(5, progress=False)["penalty"]).all()
 
 # %% [markdown]
-# A run can resume on another number of replicas, so you can start on Colab's one core and finish on
-# Kaggle's eight. From a terminal, `python -m tutorial_lib train --data FOLDER --out RUN` does all of this
-# in one command.
+# Since a run can resume on another number of replicas, it should be able to start on Colab's one core and
+# finish on Kaggle's eight; we have tried that only between CPU replicas. From a terminal,
+# `python -m tutorial_lib train --data FOLDER --out RUN` trains, resumes and exports.
 #
 # ## Checklist for your own code
 #

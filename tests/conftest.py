@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import settings
 
@@ -5,6 +7,9 @@ from tutorial_lib import bootstrap
 
 with bootstrap.quiet():
     from tutorial_lib.runtime import cpu_strategy
+
+# A test run started in the background inherits "ignore Ctrl-C", and would pass it on.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

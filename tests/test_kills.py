@@ -58,8 +58,6 @@ def start_and_let_it_save(folder):
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         text=True,
-        # A test run started in the background would pass on "ignore Ctrl-C".
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while newest(folder) <= before:
         assert process.poll() is None, "the run ended before it saved"

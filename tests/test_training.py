@@ -125,7 +125,7 @@ def test_an_interrupted_run_goes_on_as_if_undisturbed(trainer):
     timer = threading.Timer(0.2, _thread.interrupt_main)
     timer.start()
     with pytest.raises(KeyboardInterrupt):
-        trainer.run(10**7, progress=False)
+        trainer.run(10**5, progress=False)
     trainer.run(3)
     total, samples = trainer.step, trainer.sample(10)
     trainer.reset()
