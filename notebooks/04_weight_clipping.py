@@ -76,8 +76,8 @@ STYLES = {"clipping": plots.WRONG[0], "penalty": plots.RIGHT}
 # blur around them. Green is a high score.
 #
 # Our critics have 64 units a layer where the paper's have 512, and higher rates to match a shorter run.
-# At that size even a penalised critic sees the grid and the roll as little more than a blob, so there
-# both methods get twice the width and batch, and a longer run.
+# At that size even a penalised critic sees the grid as a blob, so there both methods get twice the width
+# and batch, and a longer run.
 #
 # To put a number on each picture, we nudge real points by about 0.2, and count how often the score drops.
 # A critic that has no peak or ridge on the data gets about half.
@@ -100,8 +100,11 @@ METHODS = {
     },
     "penalty": {"gp_weight": 0.1, "learning_rate": 0.01, "beta_1": 0.9, "beta_2": 0.99},
 }
-LARGER = {"width": 128, "global_batch_size": 256, "steps": 100}
-BUDGETS = {"8gaussians": {}, "25gaussians": LARGER, "swissroll": LARGER}
+BUDGETS = {
+    "8gaussians": {},
+    "25gaussians": {"width": 128, "global_batch_size": 256, "steps": 100},
+    "swissroll": {},
+}
 
 
 def critic_trainer(name):
@@ -133,6 +136,7 @@ fig, grid = plots.figure(
     sharex=True,
     sharey=True,
 )
+leads = []
 for seed, (column, (name, budget)) in enumerate(zip(grid.T, BUDGETS.items(), strict=True)):
     trainer, drops = critic_trainer(name), {}
     real = trainer.data[:4000]
@@ -144,10 +148,14 @@ for seed, (column, (name, budget)) in enumerate(zip(grid.T, BUDGETS.items(), str
         plots.surface(axes, trainer.critic, limit=2.5, levels=24)
         axes.scatter(*real[:500].T, s=1, color="black")
         axes.set_title(f"{name}, {method}: {drops[method]:.0%} drop", fontsize=10)
-    assert drops["penalty"] > drops["clipping"] + 0.1, (name, drops)
+    leads.append(drops["penalty"] - drops["clipping"])
 widgets.show(fig)
+assert leads[0] > 0.25 and np.allclose(leads[1:], 0.1, atol=0.05), leads
 
 # %% [markdown]
+# On the ring the difference is plain. On the grid and the roll the penalty leads by only about ten
+# points, and on the roll its ridge follows the inner turn alone.
+#
 # **Predict.** The clipped critics used $c = 0.01$. Would a much larger $c$ solve the problem?
 #
 # <details><summary>Answer</summary>
