@@ -79,7 +79,9 @@ def mix_problem(draws: Draws) -> str:
     way = np.concatenate([mix for *_, mix in draws.mixes])
     inside = way.min() > -1e-3 and way.max() < 1 + 1e-3
     if np.ptp(way, axis=1).max() > 1e-2:
-        if inside:
+        # With one number for each example the points lie on a line, if on the wrong one.
+        along, across = np.linalg.svd(way - way.mean(axis=0), compute_uv=False)[:2]
+        if inside and across > 1e-3 * along:
             return "points leave the segment: the mix differs between the pixels of one example"
         return "points are off the segment between the real and the fake example"
     if not inside:
