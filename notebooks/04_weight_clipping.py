@@ -301,7 +301,7 @@ tries = {
     "clipping": [
         {"constraint": "clip", "clip_value": c, "learning_rate": rate}
         for c in (0.01, 0.1, 1.0)
-        for rate in (0.004, 0.016)
+        for rate in (0.001, 0.004)  # higher rates win short trials and can fail in longer runs
     ],
     "penalty": [
         {"gp_weight": weight, "learning_rate": rate}
@@ -344,7 +344,7 @@ for method, settings in best.items():
 floor = quality.wasserstein_floor(ring, 1000)
 for axes, label in ((by_step, "step"), (by_time, "seconds on this machine")):
     axes.axhline(floor, label="real against real", **plots.REFERENCE)
-    axes.set(xlabel=label, yscale="log")
+    axes.set(xlabel=label, ylim=(0, None))
 by_step.set_ylabel("exact W")
 fig.legend(*by_step.get_legend_handles_labels(), loc="outside lower center", ncols=3)
 final = {method: runs[:, -1, 2] for method, runs in results.items()}

@@ -313,7 +313,7 @@ assert distances[-1].mean() < 0.9 * distances[0].mean()
 
 # %% [markdown]
 # The mean made every gradient four times too large, which Adam hides. The wrong axis held each *column* of
-# pixels to a slope of 1, so the true slope was two to three times as high. The shared seed left 16
+# pixels to a slope of 1, so the true slope was much higher. The shared seed left 16
 # different fakes in a batch of 64.
 #
 # The last chart shows the price: after the same number of steps, the mended version is closer to the
