@@ -134,7 +134,8 @@ source.show(losses.slopes_at, losses.example_norms)
 #
 # **5. Differentiate the price** with respect to the critic's *weights*. That is a gradient of a
 # gradient, so the inner tape's work has to happen inside a second, *outer* tape. Here is the whole critic step.
-# Its keyword arguments are the pieces above, which lets us swap in a wrong one later.
+# Its keyword arguments are the pieces above, which lets us swap in a wrong one later. `_after`
+# changes no value: it makes the update wait until the loss is computed.
 
 # %%
 source.show(losses.penalties, steps.critic_step)

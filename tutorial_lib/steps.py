@@ -29,6 +29,16 @@ class GAN:
     clip_value: tf.Variable
 
 
+def _after(loss: tf.Tensor, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
+    """The same gradients, held back until the loss and all of them are computed.
+
+    The last layer's gradient need not depend on that layer's weights, and TensorFlow's graph
+    optimizer can drop the edge that keeps their read before their update. Without this, a forward
+    pass now and then sees the next step's weights.
+    """
+    return list(tf.tuple(gradients, control_inputs=[loss]))
+
+
 def update(optimizer: keras.Optimizer, gradients: list[tf.Tensor], model: keras.Model) -> None:
     """Sum the replicas' gradients, and move every replica's weights by that sum."""
     optimizer.apply(gradients, model.trainable_variables)
@@ -67,7 +77,7 @@ def critic_step(
             slopes = slopes_at(gan.critic, interpolate(real, fake, mix))
             penalties = losses.penalties(slopes, gan.constraint)
         loss = critic_loss(gaps, penalties, gan.gp_weight, gan.global_batch_size)
-    gradients = outer_tape.gradient(loss, gan.critic.trainable_variables)
+    gradients = _after(loss, outer_tape.gradient(loss, gan.critic.trainable_variables))
     if gan.constraint == "clip":
         update_and_clip(gan, gradients)
     else:
@@ -90,7 +100,7 @@ def generator_step(
     with tf.GradientTape() as tape:
         fake_scores = losses.scores(gan.critic, gan.generator(noise, training=True))
         loss = generator_loss(fake_scores, gan.global_batch_size)
-    gradients = tape.gradient(loss, gan.generator.trainable_variables)
+    gradients = _after(loss, tape.gradient(loss, gan.generator.trainable_variables))
     update(gan.generator_optimizer, gradients, gan.generator)
     return {
         "generator_loss": loss,
