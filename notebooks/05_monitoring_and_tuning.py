@@ -152,8 +152,12 @@ def watch(
     if button == "Reset":
         live.reset()
         exact.clear()
-    for part, count in enumerate((20, 80, 100, 100, 100, 100), start=1):  # a quick first picture
+    for part, count in enumerate((20, 80, 100, 100, 100, 100), start=1):
         history = live.run(count, progress=False)
+        if part == 1:  # a quick first picture, while the exact W is worked out
+            yield plots.dashboard(
+                f"Step {live.step}", history, ring, live.sample(500), critic=live.critic
+            )
         exact[live.step] = distance(live)
         findings = ", ".join(finding.name for finding in diagnose(history)) or "none"
         title = f"Step {live.step}: W = {exact[live.step]:.2f} (floor {floor:.2f}). Findings: {findings}"

@@ -75,12 +75,15 @@ def dashboard(
 ) -> Figure:
     """A run at a glance. `critic` adds its surface, and `distances` the exact W at some steps."""
     fig, ((picture, gaps, slopes), (variety, norms, replicas)) = figure(title, 3, 2, height=2.8)
+    # Fixed margins and title heights: working them out is slow, and makes live frames jump.
+    fig.set_layout_engine(None)
+    fig.subplots_adjust(left=0.075, right=0.985, bottom=0.09, top=0.88, wspace=0.3, hspace=0.42)
     if np.isfinite(fake).all():
         if critic is not None:
             surface(picture, critic)
         samples(picture, real, fake)
     picture.set_title(
-        "samples" if critic is None else "samples on the critic's surface", fontsize=10
+        "samples" if critic is None else "samples on the critic's surface", fontsize=10, y=1
     )
     charts = {
         gaps: ("distance", ["gap", "distance_bound"]),
@@ -95,7 +98,7 @@ def dashboard(
         for name, style in zip(names, _SERIES, strict=False):
             if name in history:
                 axes.plot(history["step"], history[name], label=name, **style)
-        axes.set_title(heading, fontsize=10)
+        axes.set_title(heading, fontsize=10, y=1)
         axes.set_xlabel("step")
         axes.legend(fontsize="x-small")
     variety.set_ylim(-0.05, 1.6)

@@ -186,15 +186,16 @@ class Trainer:
                 stops = [
                     start - start % every + every for every in (self.config.log_every, also_every)
                 ]
-                self._log(self._advance_to(min(end, *stops)))
-                bar.update(self.step - start)
+                shares = self._advance_to(min(end, *stops))
+                self._log(shares)
+                bar.update(len(shares))
                 if on_row is not None:
                     on_row(self)
 
     def _advance_to(self, end: int) -> np.ndarray:
         """Train until step `end` or a non-finite step. Returns shares: [steps, replicas, names]."""
-        config, calls = self.config, []
-        while (step := self.step) < end:
+        config, calls, step = self.config, [], self.step
+        while step < end:
             rates = _rates(config, np.arange(step, min(end, step + self._steps_per_call)))
             started = time.perf_counter()
             shares = self._loop.compiled_train(
@@ -203,6 +204,7 @@ class Trainer:
             seconds_per_step = (time.perf_counter() - started) / len(shares)
             self._steps_per_call = max(1, int(_CALL_SECONDS / seconds_per_step))
             calls.append(shares)
+            step += len(shares)
             if not np.isfinite(shares).all():
                 break
         return np.concatenate(calls, dtype=np.float64)
@@ -240,9 +242,8 @@ def _rates(config: Config, steps: np.ndarray) -> tf.Tensor:
     scale = np.ones(len(steps))
     if config.schedule == "cosine":
         scale = 0.01 + 0.99 * (1 + np.cos(np.pi * np.minimum(steps / config.steps, 1))) / 2
-    return tf.cast(
-        config.learning_rate * np.outer(scale, [1, config.generator_rate_factor]), tf.float32
-    )
+    rates = config.learning_rate * np.outer(scale, [1, config.generator_rate_factor])
+    return tf.constant(rates.astype(np.float32))
 
 
 def _require_count(name: str, value: object) -> None:

@@ -5,6 +5,7 @@ there is something new to see, and a number from 0 to 1 to move the progress bar
 show a yielded `Report` too.
 """
 
+import gc
 import html
 import inspect
 import io
@@ -58,7 +59,7 @@ class Panel:
         buttons: Sequence[str] = (),
         **choices: Sequence[Any],
     ) -> None:
-        self._function = function
+        self._function, self._runs = function, 0
         parameters = inspect.signature(function).parameters
         self.controls = {
             name: _control(name, list(options), parameters) for name, options in choices.items()
@@ -111,6 +112,9 @@ class Panel:
             self.error, outcome = error, f"{type(error).__name__}: {error}"
         finally:
             self._set_status(outcome, busy=False)
+        self._runs += 1
+        if self._runs % 8 == 0:
+            gc.collect()  # old figures hold reference cycles, and would pile up for a long time
 
     def _set_status(self, text: str, *, busy: bool) -> None:
         self._status.value = html.escape(text)
