@@ -323,7 +323,11 @@ CASES = {
     1: ("unconstrained_critic", {"gp_weight": 0}, None),
     2: ("mode_collapse", {"generator_rate_factor": 100, "schedule": "constant"}, None),
     3: ("healthy", {"gp_weight": 0.02}, None),
-    4: ("saturated_clipping", {"constraint": "clip", "learning_rate": 0.001}, None),
+    4: (
+        "saturated_clipping",
+        {"constraint": "clip", "clip_value": 0.003, "learning_rate": 0.001},
+        None,
+    ),
     5: ("repeated_noise", {}, "shared_noise"),
     6: ("weak_critic", {"learning_rate": 1e-6, "generator_rate_factor": 1000}, None),
     7: ("replica_drift", {}, "local_update"),

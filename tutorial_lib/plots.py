@@ -77,7 +77,7 @@ def dashboard(
     fig, ((picture, gaps, slopes), (variety, norms, replicas)) = figure(title, 3, 2, height=2.8)
     # Fixed margins and title heights: working them out is slow, and makes live frames jump.
     fig.set_layout_engine(None)
-    fig.subplots_adjust(left=0.075, right=0.985, bottom=0.09, top=0.88, wspace=0.3, hspace=0.42)
+    fig.subplots_adjust(left=0.075, right=0.985, bottom=0.09, top=0.865, wspace=0.3, hspace=0.42)
     if np.isfinite(fake).all():
         if critic is not None:
             surface(picture, critic)
