@@ -109,14 +109,14 @@ def _no_second_derivative(critic: Network) -> str:
 
 
 def repeated_masks(strategy: tf.distribute.Strategy, networks: dict[str, Network]) -> list[str]:
-    """Feed one example to every row, replica and step. Whatever then differs is a random draw."""
+    """Feed each example twice to every replica and step. Whatever differs is a random draw."""
     problems = []
     for role, network in networks.items():
         first, second = (
             np.array(strategy.experimental_local_results(outputs))
             for outputs in _two_steps(strategy, network)
         )
-        if np.ptp(first[0], axis=0).max() <= 1e-4 * np.abs(first).max() + 1e-7:
+        if np.abs(np.subtract(*np.split(first[0], 2))).max() <= 1e-4 * np.abs(first).max() + 1e-7:
             continue  # nothing random in it
         if len(first) > 1 and np.array_equal(first[0], first[1]):
             problems.append(f"the {role} draws the same dropout mask or noise across replicas")
@@ -126,7 +126,8 @@ def repeated_masks(strategy: tf.distribute.Strategy, networks: dict[str, Network
 
 
 def _two_steps(strategy: tf.distribute.Strategy, network: Network) -> list[Any]:
-    copies = tf.repeat(network.inputs[:1], 8, axis=0)
+    # Not copies of one example: BatchNorm would blow their rounding errors up into "noise".
+    copies = tf.concat([network.inputs] * 2, 0)
 
     @tf.function
     def everywhere(state: Any) -> Any:
