@@ -23,7 +23,7 @@ check: lint ## Lint, types and the quick tests
 test: lint .venv-colab/ready ## Every test and lesson, then the core and one lesson on Colab's versions
 	$(BIN)/pytest $(NBVAL) tests notebooks
 	.venv-colab/bin/pytest $(NBVAL) -m "not slow" $(addprefix tests/test_,$(addsuffix .py,\
-		config runtime data losses replicas ordering training teaching tpu_trace)) notebooks/02_*.ipynb
+		config runtime data losses replicas ordering training teaching tpu_trace audit)) notebooks/02_*.ipynb
 
 test-colab: .venv-colab/ready ## Every test and lesson on Colab's versions
 	.venv-colab/bin/pytest $(NBVAL) tests notebooks

@@ -5,7 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.client.session import _DeviceAttributes
+from tensorflow.python.eager import context
 from tensorflow.python.framework.kernels import get_registered_kernels_for_op
+from tensorflow.python.pywrap_mlir import ImportFunction
 
 _HOST = "/job:localhost/replica:0/task:0/device:"
 _TPU_ONLY = ("TPU", "CrossReplicaSum", "AllToAll", "CollectivePermute")  # kernels come with libtpu
@@ -42,7 +44,10 @@ def described_strategy(cores: int) -> tf.distribute.TPUStrategy:
 
 def bridge(function: Any) -> str:
     """A concrete function as MLIR, after the passes that cut out what runs on the TPU."""
-    return str(tf.mlir.experimental.convert_function(function, BRIDGE))
+    # tf.mlir.experimental.convert_function passes text, which TensorFlow 2.19 can fail to parse.
+    context.ensure_initialized()
+    program = function.function_def.SerializeToString()
+    return str(ImportFunction(context.context()._handle, program, BRIDGE.encode(), False))
 
 
 def require_compilable(function: Any) -> None:
