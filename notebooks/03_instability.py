@@ -57,6 +57,7 @@ with bootstrap.quiet():
 # %%
 import functools
 
+import keras
 import numpy as np
 
 from tutorial_lib import (
@@ -119,8 +120,8 @@ assert 1.5 < own.std() / whole.std() < 2.7 and abs(own.mean() - whole.mean()) < 
 #
 # </details>
 #
-# A mean of $n$ independent losses has a standard deviation of $\sigma/\sqrt{n}$. A shard has $N$ times
-# fewer examples than the batch, so
+# If one example's loss has a standard deviation of $\sigma$, a mean of $n$ of them has $\sigma/\sqrt{n}$.
+# A shard has $N$ times fewer examples than the batch, so
 #
 # $$\frac{\text{noise in one replica's loss}}{\text{noise in the global loss}} = \frac{\sigma/\sqrt{b}}{\sigma/\sqrt{B}} = \sqrt{N},$$
 #
@@ -149,13 +150,15 @@ assert (
 
 # %% [markdown]
 # - **Distance.** After an early swing, the `gap` falls as the generator learns.
-#   `distance_bound` is a lower bound on $W$ that does not use the critic. They should fall together.
+#   `distance_bound` is a noisy estimate of a lower bound on $W$, made without the critic. They should fall together.
 # - **Slope.** It is well above 1, as $1 + W/(2\lambda)$ says it should be with $\lambda = 0.1$.
 # - **Variety.** `diversity` counts how many regions of the data the samples reach, and `sample_spread`
 #   is their standard deviation. Both are relative to the data's, so 1 is right.
-# - **Gradient norms** jump about. Look for a steady climb or a fall to zero.
+# - **Gradient norms,** of the losses with respect to the weights, jump about. A steady climb, or a fall
+#   to zero, means trouble.
 # - **Replicas.** `weight_drift`, the largest difference between the replicas' weights, must be exactly 0.
-#   `noise_spread`, the difference between their noise, must not be.
+#   `noise_spread`, the difference between their noise, must not be. (`noise_mean`, not drawn, must
+#   change from step to step.)
 # - **Clipping.** The first WGAN had no penalty, and clipped every critic weight to a small range instead
 #   (lesson 04). Such a run also logs `clipped_share`, the share of weights at that limit.
 #
@@ -202,7 +205,8 @@ for name, parts in suspects.items():
 # quietly train something else. You find them by this comparison, or by the audit of lesson 06.
 #
 # The fourth trouble is **shared noise**. Give a random op a seed, and each replica's copy of the op
-# draws the same numbers. The batch then holds $b$ different fakes instead of $B$.
+# draws the same numbers. The batch then holds $b$ different fakes instead of $B$. `diagnose` calls
+# this `repeated_noise`.
 
 # %%
 source.show(faults.shared_noise)
@@ -220,7 +224,7 @@ assert history["noise_spread"] == 0
 
 # %%
 def bfloat16(x):
-    return float(tf.cast(tf.cast(x, tf.bfloat16), tf.float32))
+    return tf.cast(tf.cast(x, tf.bfloat16), tf.float32)
 
 
 differences = {
@@ -236,23 +240,43 @@ for name, (a, b) in differences.items():
 
 # %% [markdown]
 # So keep the weights, the critic's last layer, the norm and the loss in float32, and use bfloat16 only
-# inside the hidden layers. That is what `precision="mixed_bfloat16"` does, and it trains about as well.
-# The judge is the exact $W$ between 1,000 samples and 1,000 real points, which lesson 05 explains.
+# inside the hidden layers. The library's `Config(precision="mixed_bfloat16")` does that. With Keras's
+# policy of the same name, you must give the last layer `dtype="float32"` yourself.
+#
+# With the hidden layers rounded, training goes about as well. The judge is the **exact $W$**: pair 1,000
+# samples with 1,000 real points so that the mean distance within a pair is least, and take that mean.
+
 
 # %%
-one = Trainer(cpu_strategy(1), config, ring)
+class RoundingDense(keras.layers.Dense):
+    """Rounds its inputs, kernel and outputs, and with them their gradients."""
+
+    def call(self, x):
+        return bfloat16(self.activation(bfloat16(x) @ bfloat16(self.kernel) + self.bias))
+
+
+def trainer_of(layer):
+    def network(inputs, outputs):
+        hidden = [layer(64, "relu") for _ in range(3)]
+        return keras.Sequential([keras.Input((inputs,)), *hidden, keras.layers.Dense(outputs)])
+
+    generator, critic = lambda: network(config.latent_dim, 2), lambda: network(2, 1)
+    return Trainer(cpu_strategy(1), config, ring, generator=generator, critic=critic)
+
+
 distances = {}
-for precision in ("mixed_bfloat16", "float32"):
+for precision, layer in (("bfloat16", RoundingDense), ("float32", keras.layers.Dense)):
+    one = trainer_of(layer)
     for seed in range(3):
-        one.reset(config.replace(precision=precision, seed=seed))
+        one.reset(config.replace(seed=seed))
         assert diagnose(one.run(progress=False)) == []
         distances.setdefault(precision, []).append(
             quality.wasserstein(one.sample(1000), ring[:1000])
         )
     print(
-        f"{precision:15} W between samples and data, three seeds: {np.round(distances[precision], 2)}"
+        f"{precision:9} W between samples and data, three seeds: {np.round(distances[precision], 2)}"
     )
-assert np.mean(distances["mixed_bfloat16"]) < 1.5 * np.mean(distances["float32"])
+assert np.mean(distances["bfloat16"]) < 1.5 * np.mean(distances["float32"])
 
 # %% [markdown]
 # ## Troubles that come from the game
@@ -262,7 +286,7 @@ assert np.mean(distances["mixed_bfloat16"]) < 1.5 * np.mean(distances["float32"]
 # is a line, $f(x) = \psi x$, so its slope is $|\psi|$. The goal is $\theta = 0$.
 #
 # The two-sided penalty insists on a slope of 1 even when the fake is already in the right place. So the
-# critic always pushes, and the generator always overshoots. We use the paper's settings,
+# critic always pushes, and the generator always overshoots. We use Mescheder's settings,
 # in which the third panel has the ordinary GAN's loss as well as a different penalty.
 
 
@@ -293,7 +317,10 @@ fig, row = plots.figure(
 lasting = {"two-sided": (1.286, 0.720), "clipping": (1.000, 0.447), "zero-centred": (0, 0)}
 for axes, (constraint, expected) in zip(row, lasting.items(), strict=True):
     for critic_steps, style, amplitude in zip(
-        (1, 5), (plots.RIGHT, plots.REFERENCE), expected, strict=True
+        (1, 5),
+        (plots.RIGHT, {"color": "#009E73", "marker": ".", "markersize": 3}),
+        expected,
+        strict=True,
     ):
         path = dirac(constraint, critic_steps)
         swing = np.abs(path[-100:, 0]).max()
@@ -312,8 +339,18 @@ widgets.show(fig)
 #
 # ## Mystery runs
 #
-# Two more diagnoses first. An `unconstrained_critic` has a slope that nothing holds down. A `weak_critic`
-# reports a small or negative gap while the samples are plainly far away.
+# These are the findings that `diagnose` can make.
+#
+# | Finding | What you see |
+# |---|---|
+# | `non_finite` | A NaN or an infinity |
+# | `replica_drift` | The replicas' weights differ |
+# | `repeated_noise` | The replicas, or the steps, share their noise |
+# | `unconstrained_critic` | A slope that nothing holds down |
+# | `saturated_clipping` | Most of the critic's weights are at the clip |
+# | `weak_critic` | A small or negative gap, while the samples are plainly far away |
+# | `diverging` | A gap or a distance that keeps growing, or swings ever wider |
+# | `mode_collapse` | Too little variety |
 #
 # Each case below is a real run on the ring, on two replicas. One is healthy. Skip past the table of cases, which gives the
 # answers away, and read the dashboard first. The last lines check, on two seeds, that `diagnose` solves them all.
@@ -417,6 +454,8 @@ passed = exercises.check("weight_in_force", my_weight)
 # </details>
 #
 # ## On a TPU
+#
+# *This is what we expect of a TPU. The saved output is from CPU replicas.*
 #
 # The same measurements are taken on the replicas, whatever they are, and only a few numbers come back to
 # the host. On a one-replica TPU, drift and shared noise cannot happen, and so cannot be seen. bfloat16

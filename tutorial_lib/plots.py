@@ -82,6 +82,9 @@ def dashboard(
         if critic is not None:
             surface(picture, critic)
         samples(picture, real, fake)
+        if legend := picture.get_legend():  # beside the picture, which is too small to share
+            picture.set_anchor("W")
+            legend.set_bbox_to_anchor((1.48, 1))
     picture.set_title(
         "samples" if critic is None else "samples on the critic's surface", fontsize=10, y=1
     )
@@ -101,7 +104,9 @@ def dashboard(
         axes.set_title(heading, fontsize=10, y=1)
         axes.set_xlabel("step")
         axes.legend(fontsize="x-small")
-    variety.set_ylim(-0.05, 1.6)
+    variety.set_ylim(-0.05, max(1.6, variety.get_ylim()[1]))
+    bottom, top = replicas.get_ylim()
+    replicas.set_ylim(bottom, top + 0.5 * (top - bottom))  # room for the legend
     norms.set_yscale("log")
     return fig
 
