@@ -73,7 +73,9 @@ four = cpu_strategy(4)  # must come before the first tensor: it splits the CPU i
 # the computation, each on its own device. Here the devices are logical CPUs, slices of your own
 # processor. They bring no speed, but they divide the work as TPU cores do.
 #
-# We hand the strategy one batch of eight numbers, and ask for the mean.
+# We hand the strategy one batch of eight numbers, and ask for the mean. `experimental_distribute_dataset`
+# deals the batch out, `run` calls a function once on each replica, and `experimental_local_results`
+# lists what each replica holds.
 
 # %%
 batch = tf.constant([1.0, 2, 3, 4, 5, 6, 7, 8])
@@ -88,6 +90,9 @@ assert np.allclose(means, [1.5, 3.5, 5.5, 7.5])
 # %% [markdown]
 # The mean of the batch is 4.5, and no replica got it. The strategy cut the **global batch** into
 # **shards**, and `tf.reduce_mean` saw one shard at a time. Every line of a training step works this way.
+#
+# Weights are not dealt out. A variable made inside `strategy.scope()` is **mirrored**: every replica
+# gets an equal copy.
 #
 # **Predict.** Each replica computes a gradient from its own shard, so the four gradients differ. After
 # one optimizer step, do the four copies of the weights differ too?
@@ -146,6 +151,9 @@ assert total == 4.5
 # $$L_\text{critic} = \operatorname{mean}\Big[\,\lambda\,\big(\lVert\nabla f(\hat x)\rVert - 1\big)^2 - \big(f(\text{real}) - f(\text{fake})\big)\Big]
 # \qquad L_\text{generator} = \operatorname{mean}\big[-f(\text{fake})\big]$$
 #
+# The penalty pulls towards 1 from both sides, because the best such critic has a slope of exactly 1 all
+# the way from a fake point to the place where it should move.
+#
 # The critic takes several steps, five by default, for each step of the generator. When these lessons
 # count steps, they count the generator's. In code, $\lambda$ is `gp_weight`, and both means are
 # `global_mean`:
@@ -157,9 +165,9 @@ source.show(losses.critic_loss, losses.generator_loss)
 # ## One replica or eight, the same training
 #
 # If the shares are right, the number of replicas should change nothing but the speed. That is easy to
-# test. The library's training loop, `Trainer`,
-# draws each global batch from the seed and the step number, and only then cuts it
-# into shards, so one replica and eight see the same numbers.
+# test. The library's training loop, `Trainer`, draws each global batch from the seed and the step
+# number, and only then cuts it into shards, so one replica and eight see the same numbers. A `Config`
+# holds its settings; the default $\lambda$ is 10, as in the WGAN-GP paper.
 #
 # We take three steps with plain SGD, on a ring of eight small clusters, and compare how far every
 # weight of both networks moved. Most of the wait is TensorFlow **tracing** the step: running the Python
@@ -188,8 +196,11 @@ assert difference < 1e-3
 #
 # ## A first run, on your best device
 #
-# `best_strategy()` takes a TPU if one works, else your GPUs, else CPU replicas. The training code is
-# the same for all three. Watch the blue points find the ring.
+# `best_strategy()` gives a `tf.distribute.TPUStrategy` if a TPU works, and otherwise a `MirroredStrategy`
+# over your GPUs or CPU replicas. The training code is the same for all three.
+#
+# `Config.for_data` has settings tuned for one data set. For the ring they are $\lambda = 0.1$, $B = 128$,
+# and a learning rate that falls over the run. Watch the blue points find the ring.
 
 # %%
 ring = data.load("8gaussians")
@@ -224,8 +235,8 @@ first_history, first_samples = trainer.history, trainer.sample(2000)
 # it has at least 5% of the samples. The few points between clusters will never quite go: the generator
 # is a continuous function, so it cannot jump from one cluster to the next.
 #
-# The gap falls as the fakes improve. The critic's loss is mostly minus the gap, so a negative critic
-# loss that rises towards zero is what a healthy run looks like.
+# The gap falls as the fakes improve. The critic's loss is the weighted penalty less the gap, so a negative
+# critic loss that rises towards zero is what a healthy run looks like.
 
 # %%
 found = quality.mode_coverage(first_samples, data.centres("8gaussians"))
@@ -299,7 +310,8 @@ passed = exercises.check("shard", my_shard)
 # - Create the strategy first. Build models and optimizers inside `strategy.scope()`.
 # - Call the batch size `global_batch_size`, and make it a multiple of the number of replicas.
 # - Inside the step, read every `reduce_mean` as "the mean of this shard", and ask if you meant that.
-# - Compare a few SGD steps on one replica and on eight before you trust a long run.
+# - Compare a few SGD steps on one replica and on eight before you trust a long run. Give both the same
+#   examples and noise: draw them for the global batch, then cut them into shards.
 #
 # **References.** Arjovsky, Chintala and Bottou, *Wasserstein GAN* (arXiv 1701.07875). Gulrajani and
 # others, *Improved Training of Wasserstein GANs* (arXiv 1704.00028), the source of the penalty and the ring.

@@ -154,8 +154,8 @@ widgets.show(fig)
 # %% [markdown]
 # ## "Multiply by `num_replicas_in_sync` before updating the metric"
 #
-# You will meet this line in TPU examples: `metric.update_state(loss * strategy.num_replicas_in_sync)`.
-# It has nothing to do with the gradient. A `Mean` metric *averages* what the replicas give it, and the
+# `strategy.num_replicas_in_sync` is $N$. You will meet this line in TPU examples:
+# `metric.update_state(loss * strategy.num_replicas_in_sync)`. It has nothing to do with the gradient. A `Mean` metric *averages* what the replicas give it, and the
 # average of $N$ shares is $1/N$ of their sum. Multiplying by $N$ undoes that.
 #
 # So the line is right in exactly one case: the loss is already a share, and it goes to a metric that
@@ -395,6 +395,8 @@ passed = exercises.check("padded_share", my_share)
 #
 # ## On a TPU
 #
+# *This is what we expect of a TPU. The saved output is from CPU replicas.*
+#
 # `TPUStrategy` sums gradients too, so the arithmetic above carries over. With one replica, as on Colab's TPU, the
 # mean and sum / $B$ are the same number, so there can be no symptom. This cell trains the critic again on your
 # best device, and compares it with one CPU replica.
@@ -413,7 +415,8 @@ assert np.isclose(*gaps, rtol=0.1)
 # - No helper, the penalty above all, takes its own mean.
 # - Log shares with a `SUM`, or multiply them by $N$ for a `Mean` metric. Do neither to a shard's mean.
 # - Do not rescale what a Keras 3 `Loss` returns, unless its `call` returns a scalar.
-# - To clip the true gradient, all-reduce it yourself first; `clipnorm` clips each share.
+# - `clipnorm` clips each share. To clip the true gradient, all-reduce it, clip it, and divide by $N$,
+#   because the optimizer will sum it again.
 # - Test with SGD, several replicas and more than one example on each. Adam hides a wrong scale.
 #
 # **Reference.** TensorFlow's [`TPUStrategy`](https://tensorflow.org/api_docs/python/tf/distribute/TPUStrategy) page.

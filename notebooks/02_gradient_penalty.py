@@ -129,13 +129,14 @@ source.show(losses.interpolate)
 source.show(losses.slopes_at, losses.example_norms)
 
 # %% [markdown]
-# **4. Put a price on it.** The paper's penalty is two-sided. Two variants are also right: the one-sided
+# **4. Put a price on it.** The WGAN-GP paper's penalty is two-sided. Two variants are also right: the one-sided
 # penalty lets slopes below 1 go free, and the zero-centred one pulls the slope towards 0.
 #
 # **5. Differentiate the price** with respect to the critic's *weights*. That is a gradient of a
 # gradient, so the inner tape's work has to happen inside a second, *outer* tape. Here is the whole critic step.
-# Its keyword arguments are the pieces above, which lets us swap in a wrong one later. `_after`
-# changes no value: it makes the update wait until the loss is computed.
+# `gan` holds the networks, optimizers and settings. The keyword arguments are the pieces above and the
+# optimizer's `update`, which lets us swap in a wrong one later. `_after` changes no value: it makes the
+# update wait until the loss is computed. Skip the `"clip"` branches until lesson 04.
 
 # %%
 source.show(losses.penalties, steps.critic_step)
@@ -346,8 +347,9 @@ widgets.show(fig)
 
 # %%
 def critic_with(normalisation):
-    first, *rest = smooth_critic().layers
-    return keras.Sequential([keras.Input((2,)), first, normalisation(), *rest])
+    hidden, score = smooth_critic().layers
+    tanh = keras.layers.Activation("tanh")
+    return keras.Sequential([keras.Input((2,)), hidden, normalisation(), tanh, score])
 
 
 one_changed = tf.concat([points[:1] + 3, points[1:]], axis=0)
@@ -362,6 +364,7 @@ for normalisation, coupled in (
     on_four, on_one = (
         summed_gradient(n, lambda kind=normalisation: critic_with(kind)) for n in (4, 1)
     )
+    assert np.linalg.norm(on_one) > 0.01  # a real gradient, and not rounding errors
     error = relative_error(on_four, on_one)
     print(
         f"{normalisation.__name__}: other scores move by {others_moved:.2f}; 4 replicas differ from 1 by {error:.0%}"
@@ -381,7 +384,7 @@ for normalisation, coupled in (
 # $$k = 1 + \frac{W}{2\lambda}.$$
 #
 # For $W = 2$ and $\lambda = 1$ this gives $k = 2$ and a gap of 4, as we measured. The formula is exact
-# for a moved copy of a distribution, and an approximation otherwise.
+# for a moved copy of a distribution, and an approximation otherwise. It does not hold for the zero-centred penalty.
 
 # %%
 fig, axes = plots.figure("A trained critic's slope follows 1 + W / 2λ")
@@ -475,6 +478,8 @@ passed = exercises.check("one_sided_penalty", my_penalties)
 # </details>
 #
 # ## On a TPU
+#
+# *This is what we expect of a TPU. The saved output is from CPU replicas.*
 #
 # The penalty needs no communication between replicas: both tapes work on the local shard, and only the
 # finished gradient is summed. It does need every layer of the critic to have a second derivative that the

@@ -147,7 +147,9 @@ for seed, (column, (name, budget)) in enumerate(zip(grid.T, BUDGETS.items(), str
         drops[method] = np.mean(trainer.critic(real) > trainer.critic(nudged))
         plots.surface(axes, trainer.critic, limit=2.5, levels=24)
         axes.scatter(*real[:500].T, s=1, color="black")
-        axes.set_title(f"{name}, {method}: {drops[method]:.0%} drop", fontsize=10)
+        axes.set_title(
+            f"{name}, {method}\nscore drops on {drops[method]:.0%} of nudges", fontsize=10
+        )
     leads.append(drops["penalty"] - drops["clipping"])
 widgets.show(fig)
 assert leads[0] > 0.25 and np.allclose(leads[1:], 0.1, atol=0.05), leads
@@ -189,9 +191,9 @@ for fault in (None, "clip_before_update", "clip_kernels_only"):
 # ## Why depth makes it worse
 #
 # Training pushes clipped weights to $\pm c$. A gradient passing back through a layer of $n$ such units,
-# half of them switched off, grows by a factor of at most about $cn/2$. Through $d$ layers that is
+# half of them switched off, grows by a factor of at most about $cn/2$. Through several layers that is
 #
-# $$\Big(\frac{c\,n}{2}\Big)^{d}.$$
+# $$\Big(\frac{c\,n}{2}\Big)^\text{layers}.$$
 #
 # With $n = 64$, eleven such layers lie between the first and the last of twelve. So $c = 0.1$ allows
 # $3.2^{11} \approx 4 \times 10^{5}$, and $c = 0.01$ no more than $0.32^{11} \approx 4 \times 10^{-6}$. Here is our
@@ -289,10 +291,13 @@ panel
 # %% [markdown]
 # ## A fair race
 #
-# So far clipping has had the original paper's $c$, which is no fair test. Now both methods train a whole
+# So far clipping has had the first WGAN's $c$, which is no fair test. Now both methods train a whole
 # GAN on the ring, with the same three-layer networks, and both with Adam. Each tries six settings, briefly
 # and on two seeds, and then runs its best on three new seeds. The judge is the exact $W$, as in lesson 03.
-# The dotted line is what other real points score.
+# The dotted line is the **floor**: what other real points score.
+#
+# Clipping tries lower rates than the penalty does, and six settings are a small search. Read the result
+# as what a little tuning gives, and not as either method's best.
 
 # %%
 base = Config.for_data("8gaussians").replace(log_every=100)
@@ -301,7 +306,7 @@ tries = {
     "clipping": [
         {"constraint": "clip", "clip_value": c, "learning_rate": rate}
         for c in (0.01, 0.1, 1.0)
-        for rate in (0.001, 0.004)  # higher rates win short trials and can fail in longer runs
+        for rate in (0.001, 0.004)
     ],
     "penalty": [
         {"gp_weight": weight, "learning_rate": rate}
@@ -354,7 +359,7 @@ widgets.show(fig)
 assert final["penalty"].max() < 0.2 and np.median(final["clipping"]) < 0.3
 
 # %% [markdown]
-# The penalty comes close to the dotted line on every seed. Clipping does badly at $c = 0.01$, as the paper
+# The penalty comes close to the dotted line on every seed. Clipping does badly at $c = 0.01$, as Gulrajani and others
 # found, but tuned it learns the ring too. On a small problem with a shallow critic it is a real rival. Its cost
 # is the one you saw above: a good $c$ has to be found again for every width and depth, and in a deep
 # critic there is little room for error.
@@ -424,12 +429,12 @@ assert 1.5 < flops < 2.1
 
 # %% [markdown]
 # Networks this small spend their time starting operations, not computing, so the clock shows less of a
-# difference than the count. The TPU's own compiler gives a count like ours. Compiled for a v5e, the kind
+# difference than the count. The TPU's compiler, which we ran on a CPU, counts a little less. Compiled for a v5e, the kind
 # of TPU that these notebooks ask for, the same critic step takes 27.7 million FLOPs with the penalty and
 # 15.7 million with clipping, a ratio of 1.77. Both need a single all-reduce. (`make tpu-compile` prints
 # these. We have not run or timed either on a TPU.)
 #
-# So the belief is wrong as stated. The penalty needs nearly twice the arithmetic, on any device. Choose it
+# So the belief is wrong as stated. A critic step with the penalty needs nearly twice the arithmetic. Choose it
 # for the critic it gives you, and because its gradients do not explode or vanish with depth.
 #
 # ## Exercise
@@ -458,6 +463,8 @@ passed = exercises.check("clipping", my_update)
 # </details>
 #
 # ## On a TPU
+#
+# *This is what we expect of a TPU. The saved output is from CPU replicas.*
 #
 # The clip is part of the compiled step, so it costs no trip to the host. Do not clip with `get_weights`
 # and `set_weights` between steps, which would copy the whole critic out and back each time.

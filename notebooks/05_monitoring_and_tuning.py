@@ -120,8 +120,8 @@ for seed in range(3):
 #
 # For small data we can compute $W$ exactly. Pair each sample with one real point so that the total
 # distance is least. For samples at 0 and 3 and real points at 1 and 5, the best pairs are (0, 1) and
-# (3, 5), and $W = 1.5$. Two real samples are some distance apart too, by chance, and no generator can
-# be expected to beat that **floor**.
+# (3, 5), and $W = 1.5$. Two sets of real points are some distance apart too, by chance. The average of
+# that distance is the **floor**: a perfect generator scores about that, a little above or below.
 
 # %%
 source.show(quality.wasserstein)
@@ -235,7 +235,7 @@ widgets.show(fig)
 
 # %% [markdown]
 # The best of sixteen noisy numbers is partly the luckiest. So run the winner on a seed that had no say in
-# choosing it. Beside it we run the paper's settings, which were meant for far more than 400 steps.
+# choosing it. Beside it we run the WGAN-GP paper's settings, which were meant for far more than 400 steps.
 
 # %%
 fresh, default = (
@@ -251,10 +251,11 @@ assert fresh < np.median(sweep) and fresh < default / 2
 # %% [markdown]
 # The recommendation holds for this data and this budget. Look at its neighbours in the map before you
 # trust it with a long run: if the next rate up fails badly, take the next one down, and lose a little
-# speed for some safety.
+# speed for some safety. If its neighbours score about the same, trust the region and not the cell. If it
+# lies at the edge of the grid, widen the grid.
 #
-# λ has the units of $W$: the slope depends on
-# $W/\lambda$. The paper's 10 was chosen for images, which lie tens of units apart; the ring is three units wide.
+# λ has the units of $W$: the slope depends on $W/\lambda$.
+# The paper's 10 was chosen for images, which lie tens of units apart; the ring is three units wide.
 #
 # ## From one replica to eight
 #
@@ -353,6 +354,8 @@ passed = exercises.check("stopping", my_stop)
 # </details>
 #
 # ## On a TPU
+#
+# *This is what we expect of a TPU. The saved output is from CPU replicas.*
 #
 # A TPU compiles each new trace, which is slow. Here λ, the rate and the critic steps are values that the
 # traced program reads, so changing them needs no new trace. A new batch size does. The cell counts the

@@ -176,8 +176,8 @@ assert quality.wasserstein(fake, digits[:500]) < 0.7 * quality.wasserstein(0 * f
 # ## Ask the audit
 #
 # `audit_step` takes a function that builds your step from two networks, two optimizers and the global
-# batch size. It does not read your code. It passes in simple networks of its own, the *probes*, runs the
-# step, and compares what happens with arithmetic.
+# batch size. It does not read your code. It picks its own batch size, passes in simple networks of its own,
+# the *probes*, runs the step, and compares what happens with arithmetic.
 #
 # Its critic is linear, $f(x) = w \cdot x$, because then the right gradient is known whatever the mix:
 #
@@ -236,11 +236,12 @@ for model_class, still_failing in (
     failed = audit(model_class).failed
     print(f"{model_class.__name__:12} fails: {', '.join(failed) or 'nothing'}")
     assert failed == still_failing
+assert WGAN.norms(None, tf.ones((1, *SHAPE))).shape == (1, 8, 1)
 
 # %% [markdown]
 # `ScaleMended` is worth a second look. With the wrong axis, `norms` returns eight numbers for each image,
-# and a sum counts all of them where the mean did not. Mending one mistake changed the size of another,
-# so audit again after every change.
+# and a sum counts all of them where the mean did not, so the penalty grew eightfold. Mending one
+# mistake changed the size of another, so audit again after every change.
 #
 # What did each mistake do to training? We train each version twice on four replicas, and measure the size
 # of the critic's first gradient, its true slope after training, the different fakes in one batch, and the exact $W$.
@@ -299,7 +300,7 @@ for axes, (label, values) in zip(row, charts.items(), strict=True):
     axes.barh(
         [v.__name__ for v in VERSIONS],
         values.mean(axis=1),
-        color=["#BBBBBB"] * 3 + [plots.RIGHT["color"]],
+        color=[plots.WRONG[0]["color"]] * 3 + [plots.RIGHT["color"]],
     )
     axes.plot(values, range(4), "k.")
     axes.set_xlabel(label)
@@ -313,12 +314,12 @@ assert distances[-1].mean() < 0.9 * distances[0].mean()
 
 # %% [markdown]
 # The mean made every gradient four times too large, which Adam hides. The wrong axis held each *column* of
-# pixels to a slope of 1, so the true slope was much higher. The shared seed left 16
+# pixels to a slope of 1, so the true slope was much higher. The shared noise left 16
 # different fakes in a batch of 64.
 #
 # The last chart shows the price: after the same number of steps, the mended version is closer to the
-# data. Do not read much into the bars between. Each dot is one run, and the first mend also made the
-# penalty eight times as heavy. None of the faulty runs crashed or diverged, and that is how such mistakes
+# data. Do not read much into the bars between. Each dot is one run.
+# None of the faulty runs crashed or diverged, and that is how such mistakes
 # survive: with nothing to compare against, a run that is worse than it should be looks like a run that works.
 #
 # ## Explore
@@ -338,7 +339,7 @@ MISTAKES = {
     "detached penalty": {
         "norms": lambda self, gradients: tf.stop_gradient(losses.example_norms(gradients))
     },
-    "seeded noise": {"noise": WGAN.noise},
+    "shared noise": {"noise": WGAN.noise},
 }
 
 
@@ -430,8 +431,9 @@ passed = exercises.check("fresh_noise", my_noise)
 # ## On a TPU
 #
 # The audit's `tpu_trace` check traces your step under the real `TPUStrategy`, given a description
-# of a TPU in place of a real one. It cannot tell you that a TPU computes the right numbers. `validate` does that for this library's loop, on whatever
-# device you have, and its first lines say which that was. Paste its table into any bug report.
+# of a TPU in place of a real one. It cannot tell you that a TPU computes the right numbers. `validate` checks this library's
+# numbers on whatever device you have, and its first lines say which that was. The saved table is from two
+# CPU replicas; we have not run it on a TPU. Paste yours into any bug report.
 
 # %%
 validation = validate()
@@ -443,7 +445,8 @@ assert validation.ok
 #
 # - The audit passes with your real critic and your logging, and runs in your CI.
 # - `validate` passes on the machine you will pay for, with the versions you have pinned.
-# - A few SGD steps of your real networks agree on one replica and on several. The audit's probes cannot see inside your networks' layers.
+# - A few SGD steps of your real networks agree on one replica and on several, given the same examples,
+#   noise and mixes. The audit's probes cannot see inside your networks' layers.
 # - The global batch divides by the replica count, and the last batch of an epoch is dropped or masked.
 # - The log has the gap, the slope and a measure that does not use the critic, and the run stops on NaN.
 # - You have killed a short run and resumed it, before you start a long one.
