@@ -103,7 +103,8 @@ assert blurred_w < sharp_w
 # </details>
 #
 # So we need another judge. The usual one passes real and fake images through a classifier, fits a Gaussian
-# to each set of hidden features, and takes the **Fréchet distance** between the two. With one feature it is
+# to each set of hidden features, and takes the **Fréchet distance** between the two. With one feature,
+# of mean $\mu$ and standard deviation $\sigma$, it is
 #
 # $$d^2 = (\mu_\text{real} - \mu_\text{fake})^2 + (\sigma_\text{real} - \sigma_\text{fake})^2,$$
 #
@@ -115,14 +116,19 @@ assert blurred_w < sharp_w
 # %%
 source.show(quality.frechet)
 judge = quality.ImageJudge(images, data.labels(name))
-blurred_score = judge.frechet(blurred)
+sharp_score, blurred_score = judge.frechet(images), judge.frechet(blurred)
+print(f"classifier accuracy {judge.accuracy:.0%}; floor, from other real images: {judge.floor:.2f}")
 print(
-    f"classifier accuracy {judge.accuracy:.0%}; Fréchet distance {judge.frechet(images):.2f} for the sharp images, {blurred_score:.2f} for the blurred"
+    f"Fréchet distance {sharp_score:.2f} for the sharp images, {blurred_score:.2f} for the blurred"
 )
-assert judge.accuracy > 0.8 and blurred_score > judge.frechet(images)
+assert judge.accuracy > 0.8 and blurred_score > sharp_score
 
 # %% [markdown]
+# This judge prefers the sharp images. They score near its floor, which varies a little with the draw.
+#
 # ## Train, lose the connection, carry on
+#
+# The networks are now convolutional, and the settings tuned for Fashion-MNIST are λ = 10 and two critic steps.
 #
 # `train_in_folder` trains to `config.steps`, and saves both networks, both optimizers and the history every
 # 250 steps, and when you press stop. So a lost runtime costs 250 steps at most. If the folder already holds
@@ -236,8 +242,8 @@ at_the_start = judge.frechet(Trainer(strategy, config, images).sample(2000))
 assert judge.floor < score < at_the_start / 10
 
 # %% [markdown]
-# So the samples are recognisable and varied, and the judge can still tell them from real ones. A longer
-# run comes closer; `docs/measurements.md` in the project has one.
+# Every class appears and most samples are recognisable, but the judge puts them far above its floor. A
+# longer run comes closer; `docs/measurements.md` in the project has one.
 #
 # A generator that copied its training set would pass both tests perfectly. So find each sample's nearest
 # training image. Copies would lie much closer to theirs than real images do to one another.
@@ -369,9 +375,11 @@ passed = exercises.check("pixels", my_pixels)
 #
 # ## On a TPU
 #
+# *This is what we expect of a TPU. The saved output is from CPU replicas.*
+#
 # On an accelerator, the run above uses **mixed bfloat16**: the hidden layers compute in bfloat16, while
 # the weights, the scores and the penalty stay in float32, for the reasons of [lesson 03](03_instability.ipynb).
-# Most CPUs are slower that way, so there it used float32. This cell puts the trained weights into a mixed
+# Most CPUs are slower that way, so on a CPU it uses float32. This cell puts the trained weights into a mixed
 # critic, on whatever device you have, and compares its slopes with a float32 critic's.
 
 # %%
