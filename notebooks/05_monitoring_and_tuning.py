@@ -27,7 +27,7 @@
 # After this lesson you can watch a run as it trains, tune λ and the learning rate without fooling
 # yourself, carry the settings from one replica to eight, and decide when to stop.
 #
-# Allow 30 minutes; the cells compute for about two. [Lesson 03](03_instability.ipynb) explains the
+# Allow 30 minutes; the cells compute for two or three. [Lesson 03](03_instability.ipynb) explains the
 # dashboard. The saved outputs come from a CPU.
 
 # %% tags=["setup"]
@@ -362,18 +362,17 @@ passed = exercises.check("stopping", my_stop)
 # traces on your best device.
 
 # %%
-traces = live.trace_count
-live.adjust(gp_weight=0.3, learning_rate=0.001, critic_steps=2)
-live.run(1, progress=False)
-print(f"new traces for λ, the rate and the critic steps: {live.trace_count - traces}")
-assert live.trace_count == traces
-
-other = Trainer(live.strategy, base, ring)
-for size in (128, 64, 128):
-    other.adjust(global_batch_size=size)
-    other.run(1, progress=False)
-print(f"traces for batches of 128, 64 and 128 again: {other.trace_count}")
-assert other.trace_count == 2
+here = Trainer(live.strategy, base, ring)
+for changes, traces in (
+    ({"global_batch_size": 128}, 1),
+    ({"gp_weight": 0.3, "learning_rate": 0.001, "critic_steps": 2}, 1),
+    ({"global_batch_size": 64}, 2),
+    ({"global_batch_size": 128}, 2),
+):
+    here.adjust(**changes)
+    here.run(1, progress=False)
+    print(f"{here.trace_count} trace(s) so far, after {changes}")
+    assert here.trace_count == traces
 
 # %% [markdown]
 # ## Checklist for your own code

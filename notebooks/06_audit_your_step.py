@@ -26,7 +26,7 @@
 # step to an audit, learn in seconds whether it will be right on several replicas, mend what it finds, and
 # keep the audit as a test.
 #
-# Allow 25 minutes; the cells compute for about two. The audit runs on CPU replicas wherever you are, and
+# Allow 25 minutes; the cells compute for two or three. The audit runs on CPU replicas wherever you are, and
 # the saved outputs come from a CPU.
 
 # %% tags=["setup"]

@@ -114,6 +114,11 @@ def test_run_all_then_move_a_control_and_the_result_changes(lab, page, lesson):
         page.wait_for_timeout(500)  # for the picture to be painted
         return panel.locator("img:visible, table").screenshot()
 
+    def button_places():
+        top = panel.bounding_box()["y"]
+        return [(box["x"], box["y"] - top) for box in (b.bounding_box() for b in buttons.all())]
+
+    places = button_places()
     before = look()
     handle = panel.locator(".noUi-handle").first
     at_the_top = handle.get_attribute("aria-valuenow") == handle.get_attribute("aria-valuemax")
@@ -121,8 +126,12 @@ def test_run_all_then_move_a_control_and_the_result_changes(lab, page, lesson):
     if not buttons.count():
         expect(status).to_have_text("Working…")
     assert look() != before
+    assert button_places() == places
 
-    (ROOT / "build/screenshots").mkdir(parents=True, exist_ok=True)
-    panel.screenshot(path=ROOT / f"build/screenshots/{lesson.stem}.png")
+    cells = page.locator(".jp-Notebook .jp-Cell")
+    length = cells.last.bounding_box()["y"] - cells.first.bounding_box()["y"]
+    page.set_viewport_size({"width": 1400, "height": int(length) + 1000})  # the whole lesson
+    cells.first.scroll_into_view_if_needed()
+    page.locator(".jp-Notebook").screenshot(path=ROOT / f"build/screenshots/{lesson.stem}.png")
     expect(page.locator(".jp-Notebook [data-mime-type$='stderr']:visible")).to_have_count(0)
     page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")

@@ -39,6 +39,7 @@ def test_training_waits_for_its_button_and_survives_an_interrupt():
     panel.controls["size"].value = 2
     assert not pressed
     panel.buttons["Again"].click()
+    assert panel._progress.layout.visibility == "hidden"
     assert (pressed, panel._progress.value, panel._status.value) == (
         ["Again"],
         0.25,

@@ -104,7 +104,7 @@ def dashboard(
         axes.set_title(heading, fontsize=10, y=1)
         axes.set_xlabel("step")
         axes.legend(fontsize="x-small")
-    variety.set_ylim(-0.05, max(1.6, variety.get_ylim()[1]))
+    variety.set_ylim(-0.05, np.clip(variety.get_ylim()[1], 1.6, 2.5))  # keep 0 and 1 apart
     bottom, top = replicas.get_ylim()
     replicas.set_ylim(bottom, top + 0.5 * (top - bottom))  # room for the legend
     norms.set_yscale("log")

@@ -7,6 +7,10 @@ import textwrap
 __all__ = ["FAIL", "NOT_CHECKED", "PASS", "Check", "Report"]
 
 PASS, FAIL, NOT_CHECKED = "pass", "fail", "not checked"
+# Inside a widget, a table gets none of the notebook's own styling.
+_CELL = (
+    "text-align:left;vertical-align:top;padding:4px 8px;line-height:1.4;border-top:1px solid #8884"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,9 +72,7 @@ class Report:
 
     def _repr_html_(self) -> str:
         def row(*texts: str, tag: str = "td", style: str = "") -> str:
-            cells = (
-                f'<{tag} style="text-align:left">{html.escape(text)}</{tag}>' for text in texts
-            )
+            cells = (f'<{tag} style="{_CELL}">{html.escape(text)}</{tag}>' for text in texts)
             return f'<tr style="{style}">{"".join(cells)}</tr>'
 
         rows, details = [row("check", "result", "measured", "expected", "fix", tag="th")], []

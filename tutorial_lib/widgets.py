@@ -72,7 +72,9 @@ class Panel:
             format="png",
             layout={"max_width": "100%", "display": "none", "align_self": "flex-start"},
         )
-        self._progress = ipywidgets.FloatProgress(max=1, layout={"width": "160px"})
+        self._progress = ipywidgets.FloatProgress(
+            max=1, layout={"width": "160px", "visibility": "hidden"}
+        )
         self._status = ipywidgets.HTML(html.escape(f"Press {buttons[0]}.") if buttons else "")
         self._report = ipywidgets.HTML()
         bar = [*self.buttons.values(), self._progress] if buttons else []
@@ -118,6 +120,8 @@ class Panel:
 
     def _set_status(self, text: str, *, busy: bool) -> None:
         self._status.value = html.escape(text)
+        # A full bar looks like another button. Hidden, it keeps its place, so nothing moves.
+        self._progress.layout.visibility = None if busy else "hidden"
         for button in self.buttons.values():
             button.disabled = busy
 
