@@ -3,7 +3,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 LESSONS ?= $(wildcard notebooks/[0-9][0-9]_*.py)
 
-NBVAL := -q --nbval-lax --nbval-current-env
+# Much of a test is tracing, which uses one core. A lesson's cells must stay in one worker.
+PYTEST := pytest -q -n 2 --dist loadfile
+NBVAL := --nbval-lax --nbval-current-env
 REHEARSAL_PYTHONS ?= python3.12 python3.13
 
 .PHONY: lessons lint check test test-colab notebooks colab tpu-compile tpu-rehearsal bench test-browser
@@ -18,18 +20,18 @@ lint: .venv/ready
 	$(BIN)/mypy
 
 check: lint ## Lint, types and the quick tests
-	$(BIN)/pytest -q -m "not slow"
+	$(BIN)/$(PYTEST) -m "not slow"
 
 test: lint .venv-colab/ready ## Every test and lesson, then the core and one lesson on Colab's versions
-	$(BIN)/pytest $(NBVAL) tests notebooks
-	.venv-colab/bin/pytest $(NBVAL) -m "not slow" $(addprefix tests/test_,$(addsuffix .py,\
+	$(BIN)/$(PYTEST) $(NBVAL) tests notebooks
+	.venv-colab/bin/$(PYTEST) $(NBVAL) -m "not slow" $(addprefix tests/test_,$(addsuffix .py,\
 		config runtime data losses replicas ordering training teaching tpu_trace audit)) notebooks/02_*.ipynb
 
 test-colab: .venv-colab/ready ## Every test and lesson on Colab's versions
-	.venv-colab/bin/pytest $(NBVAL) tests notebooks
+	.venv-colab/bin/$(PYTEST) $(NBVAL) tests notebooks
 
 test-browser: .venv/ready ## Every lesson in JupyterLab, in headless Chromium
-	BROWSER_LESSONS='??' $(BIN)/pytest -q tests/test_browser.py
+	BROWSER_LESSONS='??' $(BIN)/pytest -q -n 2 tests/test_browser.py
 
 bench: .venv/ready ## Speed and memory
 	$(BIN)/python -m tools.bench

@@ -1,4 +1,4 @@
-"""nbval never touches a widget, so each lesson gets one more cell that works all its controls."""
+"""How the lessons are run under nbval."""
 
 import os
 import tempfile
@@ -20,8 +20,21 @@ def pytest_runtestloop():
         return (yield)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item):
+    """A lesson's kernel takes its worker's share of the cores; competing for all is slower.
+
+    Other tests keep every thread, so that a race between ops can still show.
+    """
+    share = max(1, (os.cpu_count() or 1) // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
+    threads = {"TF_NUM_INTEROP_THREADS": str(share)} if item.path.suffix == ".ipynb" else {}
+    with mock.patch.dict(os.environ, threads):
+        return (yield)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    """nbval never touches a widget, so each lesson gets one more cell that works its controls."""
     last_cells = {item.path: item for item in items if item.path.suffix == ".ipynb"}
     for last in last_cells.values():
         code = (Path(__file__).parent / "tests" / "panel_extremes.py").read_text()
