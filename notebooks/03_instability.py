@@ -118,7 +118,7 @@ assert 1.5 < own.std() / whole.std() < 2.7 and abs(own.mean() - whole.mean()) < 
 #
 # No. The update uses the whole batch, as before. Only replica 0's view of it gets noisier.
 #
-# </details>
+# </details><br>
 #
 # If one example's loss has a standard deviation of $\sigma$, a mean of $n$ of them has $\sigma/\sqrt{n}$.
 # A shard has $N$ times fewer examples than the batch, so

@@ -100,7 +100,7 @@ assert blurred_w < sharp_w
 # A few hundred points leave a space of hundreds of pixels almost empty, so no picture has a close partner. Its
 # fine detail never matches its partner's, and removing the detail removes part of the mismatch.
 #
-# </details>
+# </details><br>
 #
 # So we need another judge. The usual one passes real and fake images through a classifier, fits a Gaussian
 # to each set of hidden features, and takes the **Fréchet distance** between the two. With one feature,
