@@ -101,3 +101,13 @@ def test_a_wrong_answer_gets_expected_actual_and_a_hint(name, answer, capsys):
 def test_an_answer_that_raises_does_not_stop_the_notebook(capsys):
     assert exercises.check("shard", lambda *_: np.ones(2)[5]) is False
     assert "IndexError" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("dimensions", [1, 2, 3])
+def test_the_samples_legend_stays_off_the_next_chart(dimensions):
+    points = np.random.default_rng(0).normal(size=(50, dimensions))
+    columns = ["step", "gap", "slope_mean", "diversity", "critic_gradient_norm", "weight_drift"]
+    fig = plots.dashboard("", dict.fromkeys(columns, np.arange(1, 4)), points, points)
+    fig.draw_without_rendering()
+    picture, beside = fig.axes[:2]
+    assert picture.get_legend().get_window_extent().x1 < beside.get_window_extent().x0

@@ -82,7 +82,8 @@ def dashboard(
         if critic is not None:
             surface(picture, critic)
         samples(picture, real, fake)
-        if legend := picture.get_legend():  # beside the picture, which is too small to share
+        # A square picture leaves room beside it. Any other fills its place.
+        if (legend := picture.get_legend()) and picture.get_aspect() == 1:
             picture.set_anchor("W")
             legend.set_bbox_to_anchor((1.48, 1))
     picture.set_title(
