@@ -77,7 +77,7 @@ def shards_of(strategy, x):
     return next(iter(strategy.experimental_distribute_dataset(dataset)))
 
 
-def applied_gradient(reduce, replicas, x, **optimizer_settings):
+def applied_gradient(reduce, replicas, x, adjust=tf.identity, **optimizer_settings):
     """reduce(per-example losses, global batch size) gives the loss on one replica."""
     strategy = cpu_strategy(replicas)
     with strategy.scope():
@@ -88,7 +88,8 @@ def applied_gradient(reduce, replicas, x, **optimizer_settings):
     def step(shard):
         with tf.GradientTape() as tape:
             loss = reduce(w * shard, len(x))
-        optimizer.apply(tape.gradient(loss, [w]), [w])
+        (gradient,) = tape.gradient(loss, [w])
+        optimizer.apply([adjust(gradient)], [w])
 
     strategy.run(step, (shards_of(strategy, x),))
     return -float(w.numpy())
@@ -367,6 +368,16 @@ assert np.allclose(multiples, [1, 1 / 4, 4])
 clipped = [applied_gradient(losses.global_mean, n, x, clipnorm=0.1) for n in (1, 4, 8)]
 print("clipnorm=0.1 on 1, 4 and 8 replicas applies", np.round(clipped, 3))
 assert np.allclose(clipped, [0.1, 0.4, 0.8])
+
+
+def clip_the_sum(share):
+    context = tf.distribute.get_replica_context()
+    return tf.clip_by_norm(context.all_reduce("SUM", share), 0.1) / context.num_replicas_in_sync
+
+
+clipped = [applied_gradient(losses.global_mean, n, x, adjust=clip_the_sum) for n in (1, 4, 8)]
+print("clipping the sum, then dividing by N, applies", np.round(clipped, 3))
+assert np.allclose(clipped, 0.1)
 
 # %% [markdown]
 # ## Exercise

@@ -429,7 +429,7 @@ assert 1.5 < flops < 2.1
 
 # %% [markdown]
 # Networks this small spend their time starting operations, not computing, so the clock shows less of a
-# difference than the count. The TPU's compiler, which we ran on a CPU, counts a little less. Compiled for a v5e, the kind
+# difference than the count. The TPU's compiler, which we ran on a CPU, gives a slightly lower ratio. Compiled for a v5e, the kind
 # of TPU that these notebooks ask for, the same critic step takes 27.7 million FLOPs with the penalty and
 # 15.7 million with clipping, a ratio of 1.77. Both need a single all-reduce. (`make tpu-compile` prints
 # these. We have not run or timed either on a TPU.)
