@@ -8,7 +8,7 @@ PYTEST := pytest -q -n 2 --dist loadfile
 NBVAL := --nbval-lax --nbval-current-env
 REHEARSAL_PYTHONS ?= python3.12 python3.13
 
-.PHONY: lessons lint check test test-colab notebooks colab tpu-compile tpu-rehearsal bench test-browser
+.PHONY: lessons lint check test test-extras test-colab notebooks colab tpu-compile tpu-rehearsal bench test-browser
 
 lessons: .venv/ready ## Open the first lesson in JupyterLab
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(JUPYTER_FLAGS) \
@@ -26,6 +26,9 @@ test: lint .venv-colab/ready ## Every test and lesson, then the core and one les
 	$(BIN)/$(PYTEST) $(NBVAL) tests notebooks
 	.venv-colab/bin/$(PYTEST) $(NBVAL) -m "not slow" $(addprefix tests/test_,$(addsuffix .py,\
 		config runtime data losses replicas ordering training teaching tpu_trace audit)) notebooks/02_*.ipynb
+
+test-extras: .venv/ready ## The tests that use Debian's chromium and dataset-fashion-mnist
+	$(BIN)/$(PYTEST) $(NBVAL) tests/test_browser.py tests/test_images.py notebooks/*_images.ipynb
 
 test-colab: .venv-colab/ready ## Every test and lesson on Colab's versions
 	.venv-colab/bin/$(PYTEST) $(NBVAL) tests notebooks

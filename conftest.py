@@ -26,9 +26,10 @@ def pytest_runtest_setup(item):
 
     Other tests keep every thread, so that a race between ops can still show.
     """
+    if item.path.suffix != ".ipynb":
+        return (yield)  # putting the environment back would undo a fixture's changes to it
     share = max(1, (os.cpu_count() or 1) // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
-    threads = {"TF_NUM_INTEROP_THREADS": str(share)} if item.path.suffix == ".ipynb" else {}
-    with mock.patch.dict(os.environ, threads):
+    with mock.patch.dict(os.environ, TF_NUM_INTEROP_THREADS=str(share)):
         return (yield)
 
 

@@ -1,4 +1,5 @@
 import gzip
+import os
 import struct
 
 import keras
@@ -148,6 +149,10 @@ def no_fashion(tmp_path, monkeypatch):
     monkeypatch.delenv("FASHION_MNIST_DIR", raising=False)
     monkeypatch.setattr(_fashion, "_DEBIAN", tmp_path / "none")
     monkeypatch.setattr(keras.datasets.fashion_mnist, "load_data", offline)
+
+
+def test_a_fixtures_change_to_the_environment_reaches_the_test(no_fashion):
+    assert "FASHION_MNIST_DIR" not in os.environ
 
 
 @pytest.mark.parametrize(("suffix", "pack"), [(".gz", gzip.compress), ("", bytes), (".gz", bytes)])
