@@ -25,7 +25,7 @@ check: lint ## Lint, types and the quick tests
 test: lint .venv-colab/ready ## Every test and lesson, then the core and one lesson on Colab's versions
 	$(BIN)/$(PYTEST) $(NBVAL) tests notebooks
 	.venv-colab/bin/$(PYTEST) $(NBVAL) -m "not slow" $(addprefix tests/test_,$(addsuffix .py,\
-		config runtime data losses replicas ordering training teaching tpu_trace audit)) notebooks/02_*.ipynb
+		config runtime data losses replicas ordering training teaching tpu_trace xla audit)) notebooks/02_*.ipynb
 
 test-extras: .venv/ready ## The tests that use Debian's chromium and dataset-fashion-mnist
 	$(BIN)/$(PYTEST) $(NBVAL) tests/test_browser.py tests/test_images.py notebooks/*_images.ipynb
@@ -39,8 +39,8 @@ test-browser: .venv/ready ## Every lesson in JupyterLab, in headless Chromium
 bench: .venv/ready ## Speed and memory
 	$(BIN)/python -m tools.bench
 
-colab: .venv/ready ## Self-contained notebooks in build/colab; with REPO=owner/name, badges instead
-	$(BIN)/python -m tools.colab
+colab: ## Self-contained notebooks in build/colab; with REPO=owner/name, badges instead
+	$(PYTHON) -m tools.colab
 
 tpu-compile: .venv/ready .venv-tpu-compiler/ready ## Compile for v5e and v6e (Linux x86-64)
 	$(BIN)/python -m tools.tpu_compile .venv-tpu-compiler/bin/python $(if $(ALL),--all)
@@ -63,7 +63,8 @@ notebooks: .venv/ready ## Run the lessons' .py files and save them as .ipynb
 	.venv-colab/bin/pip install --quiet -e ".[test]" -r tools/colab-versions.txt
 	touch $@
 
+# The JAX and libtpu of Colab's TPU runtime.
 .venv-tpu-compiler/ready:
-	$(PYTHON) -m venv .venv-tpu-compiler
-	.venv-tpu-compiler/bin/pip install --quiet "jax[tpu]==0.10.2"
+	$(PYTHON) -m venv --clear .venv-tpu-compiler
+	.venv-tpu-compiler/bin/pip install --quiet jax==0.7.2 libtpu==0.0.21.1
 	touch $@

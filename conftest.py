@@ -8,7 +8,7 @@ from unittest import mock
 import nbformat
 import pytest
 
-from tutorial_lib import _fashion
+from tutorial_lib.data import _fashion
 
 
 @pytest.hookimpl(wrapper=True)

@@ -133,13 +133,11 @@ source.show(losses.slopes_at, losses.example_norms)
 # penalty lets slopes below 1 go free, and the zero-centred one pulls the slope towards 0.
 #
 # **5. Differentiate the price** with respect to the critic's *weights*. That is a gradient of a
-# gradient, so the inner tape's work has to happen inside a second, *outer* tape. Here is the whole critic step.
-# `gan` holds the networks, optimizers and settings. The keyword arguments are the pieces above and the
-# optimizer's `update`, which lets us swap in a wrong one later. `_after` changes no value: it makes the
-# update wait until the loss is computed. Skip the `"clip"` branches until lesson 04.
+# gradient, so the inner tape's work has to happen inside a second, *outer* tape. `gan` holds the networks
+# and the settings.
 
 # %%
-source.show(losses.penalties, steps.critic_step)
+source.show(losses.penalties, steps._penalised)
 
 # %% [markdown]
 # ## Check it three ways

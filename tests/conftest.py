@@ -3,10 +3,11 @@ import signal
 import pytest
 from hypothesis import settings
 
-from tutorial_lib import bootstrap
+from tutorial_lib import bootstrap, runtime
+from tutorial_lib.runtime import cpu_strategy
 
 with bootstrap.quiet():
-    from tutorial_lib.runtime import cpu_strategy
+    import tensorflow  # noqa: F401
 
 # A test run started in the background inherits "ignore Ctrl-C", and would pass it on.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -18,3 +19,8 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _eight_cpus():
     cpu_strategy(8)  # before any test makes a tensor
+
+
+@pytest.fixture(autouse=True)
+def _no_set_up_yet(monkeypatch):
+    monkeypatch.setattr(runtime, "_choice", runtime._Choice())

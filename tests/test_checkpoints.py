@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import ROOT, SMALL, VECTORS, dense, python
-from tutorial_lib import _checkpoint_file
-from tutorial_lib.checkpoints import saved_config, train_in_folder
+from tutorial_lib.checkpoints import _file, saved_config, train_in_folder
 from tutorial_lib.runtime import cpu_strategy
 from tutorial_lib.training import Trainer
 
@@ -78,7 +77,7 @@ def test_it_resumes_on_another_replica_count_in_sync(finished, folder):
     (folder / "checkpoints/step-000000020.npz").unlink()
     trainer = Trainer(cpu_strategy(4), CONFIG, VECTORS)
     train_in_folder(trainer, folder)
-    for variable in _checkpoint_file.variables(trainer).values():
+    for variable in trainer._variables().values():
         assert (
             np.ptp(
                 [c.numpy() for c in trainer.strategy.experimental_local_results(variable.value)],
@@ -111,10 +110,10 @@ def test_a_flipped_bit_is_noticed_or_harmless(finished, tmp_path_factory, place,
     path = tmp_path_factory.getbasetemp() / "flipped.npz"
     path.write_bytes(data)
     try:
-        read = _checkpoint_file.read(path)
-    except _checkpoint_file.DamagedError:
+        read = _file.read(path)
+    except _file.DamagedError:
         return
-    np.testing.assert_equal(read.arrays, _checkpoint_file.read(whole).arrays)
+    np.testing.assert_equal(read.arrays, _file.read(whole).arrays)
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(folder, trainer, monkeypatch):
@@ -169,7 +168,7 @@ def test_folders_that_cannot_be_resumed_are_left_alone(folder, trainer, monkeypa
     with filelock.FileLock(folder / ".lock"):
         refused(RuntimeError, "Another process")
     with monkeypatch.context() as patch:
-        patch.setattr(_checkpoint_file, "FORMAT_VERSION", 0)
+        patch.setattr(_file, "FORMAT_VERSION", 0)
         refused(ValueError, "format version 1.*upgrade")
     for checkpoint in (folder / "checkpoints").iterdir():
         checkpoint.write_bytes(b"x")

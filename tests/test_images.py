@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tutorial_lib import _fashion, _images
-from tutorial_lib.data import labels, load
+from tutorial_lib.data import _fashion, _images, labels, load
 
 Y, X = np.mgrid[:16, :24]
 COLOUR = np.uint8(np.stack([X * 10, Y * 15, 250 - X * 5 - Y * 5], axis=-1) // 30 * 30)
@@ -130,7 +129,7 @@ def test_bad_folders_are_explained(tmp_path, monkeypatch):
 def test_limits_are_applied_before_any_picture_is_decoded(tmp_path, monkeypatch):
     Image.fromarray(COLOUR).save(tmp_path / "a.png")
     monkeypatch.setattr(_images, "_pixels", lambda *_: pytest.fail("decoded"))
-    monkeypatch.setattr("tutorial_lib._arrays.MAX_VALUES", 1_000)
+    monkeypatch.setattr("tutorial_lib.data._arrays.MAX_VALUES", 1_000)
     with pytest.raises(ValueError, match="4 GiB"):
         load(tmp_path)
     monkeypatch.setattr(_images, "MAX_PIXELS", 100)

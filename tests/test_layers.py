@@ -6,18 +6,8 @@ import pytest
 
 from tests.helpers import ROOT, python
 
-TEACHING = {"bootstrap", "faults", "exercises", "plots", "widgets", "source"}
-TOOLS = {
-    "diagnostics",
-    "quality",
-    "audit",
-    "validation",
-    "report",
-    "_columns",
-    "__main__",
-    "_preview",
-    "_tpu_trace",
-}
+TEACHING = {"bootstrap", "faults", "exercises", "plots", "widgets", "source", "__main__"}
+TOOLS = {"diagnostics", "quality", "audit", "validation", "report"}
 MODULES = sorted((ROOT / "tutorial_lib").rglob("*.py"))
 
 

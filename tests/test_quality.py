@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from tests.helpers import VECTORS
 from tutorial_lib import quality
-from tutorial_lib._sample_check import SampleCheck
 from tutorial_lib.data import centres, labels, load
+from tutorial_lib.training._sample_check import SampleCheck
 
 
 @given(st.lists(st.floats(-5, 5), min_size=3, max_size=3))

@@ -3,7 +3,7 @@ import tensorflow as tf
 
 from tests.helpers import python
 from tutorial_lib import runtime
-from tutorial_lib.runtime import best_strategy, cpu_strategy
+from tutorial_lib.runtime import _platform, _tensorflow, best_strategy, cpu_strategy
 
 
 def test_strategies_all_reduce_on_distinct_devices_in_any_order():
@@ -24,7 +24,8 @@ def test_a_bad_replica_count_is_refused(replicas):
 
 
 def test_best_strategy_says_why_the_tpu_is_not_used(monkeypatch, capsys):
-    monkeypatch.setenv("TUTORIAL_TPU_PROBLEM", "the probe crashed")
+    monkeypatch.setattr(runtime, "_choice", runtime._Choice("cpu", why="the probe crashed"))
+    monkeypatch.setattr(_platform, "detect", lambda: _platform.Platform("Colab", True))
     best_strategy()
     assert "not in use (the probe crashed)" in capsys.readouterr().out
     with pytest.raises(RuntimeError, match="the probe crashed"):
@@ -34,7 +35,7 @@ def test_best_strategy_says_why_the_tpu_is_not_used(monkeypatch, capsys):
 def test_a_tpu_is_initialised_once_with_the_local_resolver(monkeypatch):
     calls = []
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [kind])
-    monkeypatch.setattr(runtime, "_split_cpu", lambda: 8)
+    monkeypatch.setattr(_tensorflow, "split_cpu", lambda count: 8)
     monkeypatch.setattr(
         tf.distribute.cluster_resolver, "TPUClusterResolver", lambda **keywords: keywords
     )
@@ -43,7 +44,7 @@ def test_a_tpu_is_initialised_once_with_the_local_resolver(monkeypatch):
     try:
         assert best_strategy() is best_strategy(require_tpu=True)
     finally:
-        runtime._tpu.cache_clear()
+        _tensorflow.tpu.cache_clear()
     assert calls == [{"tpu": "local"}] * 2
 
 

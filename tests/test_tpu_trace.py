@@ -2,11 +2,13 @@
 
 import re
 
+import keras
 import pytest
 import tensorflow as tf
 
 from tools import tpu_lower
-from tutorial_lib import _tpu_setup, _tpu_trace, faults, steps
+from tutorial_lib import faults, steps
+from tutorial_lib.audit import _tpu_trace
 
 QUICK = {("toy", 8, "two_sided", "adam"), ("image", 1, "clip", "rmsprop")}
 CASES = [pytest.param(*c, marks=() if c in QUICK else pytest.mark.slow) for c in tpu_lower.cases()]
@@ -33,7 +35,9 @@ def test_the_loop_is_tpu_code(networks, cores, constraint, optimizer):
         assert '"tf.' not in lowered, "an op has no TPU form"
         assert not re.search(r"tensor<[^>]*[?*]", lowered), "a shape is not static"
         groups = set(re.findall(r"replica_groups = dense<[^>]*> : tensor<(\w+)xi64>", lowered))
-        assert groups == {f"1x{cores}"}, "a sum leaves out some of the cores"
+        assert groups == ({f"1x{cores}"} if sums(program) else set()), (
+            "a sum leaves out some of the cores"
+        )
 
 
 def test_control_a_step_that_calls_python_is_caught():
@@ -53,8 +57,11 @@ def test_control_a_step_that_skips_the_all_reduce_is_caught():
     assert sums(tpu_lower.replica_programs(trainer)["critic"]) == 0
 
 
-def test_the_set_up_probe_is_tpu_code():
-    definitions = _tpu_setup._TPU_PROBE.partition("def one")[2].rpartition("print")[0]
-    namespace = {"tf": tf, "strategy": _tpu_trace.described_strategy(8)}
-    exec("def one" + definitions, namespace)
-    assert sums(_tpu_trace.bridge(namespace["count"].get_concrete_function())) == 1
+def test_a_real_chip_under_the_first_cores_name_is_left_alone():
+    """CPU:1 exists, as TPU:0 does on a machine with one chip."""
+    strategy = _tpu_trace.described_strategy(4)
+    strategy.extended._tpu_devices[0][0] = "/job:localhost/replica:0/task:0/device:CPU:1"
+    with strategy.scope():
+        weight = keras.Variable(keras.initializers.RandomNormal(), shape=(2,))
+    copies = strategy.experimental_local_results(weight.value)
+    assert [copy.device[-5:] for copy in copies] == ["CPU:0"] * 4

@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from tests.helpers import IMAGES, SMALL, VECTORS, dense, flat_weights
 from tutorial_lib import faults, models, steps
-from tutorial_lib._adam import FusedAdam
 from tutorial_lib.runtime import cpu_strategy
 from tutorial_lib.training import Trainer
+from tutorial_lib.training._adam import FusedAdam
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def test_reset_equals_a_new_trainer_and_does_not_retrace(constraint):
     used.run(4), new.run(4)
     np.testing.assert_array_equal(used.sample(20), new.sample(20))
     assert used.trace_count == 1
-    assert used._loop.compiled_measure.experimental_get_tracing_count() == 1
+    assert used._programs.compiled_measure.experimental_get_tracing_count() == 1
 
 
 def test_seeds_differ_and_python_randomness_is_left_alone(trainer):
@@ -222,7 +222,9 @@ def test_mixed_precision_keeps_weights_scores_and_samples_in_float32():
 
 def test_the_data_is_no_constant_in_the_graph():
     data = np.random.default_rng(0).normal(size=(400_000, 3))
-    graph = Trainer(cpu_strategy(1), SMALL, data)._loop.compiled_train.get_concrete_function().graph
+    graph = (
+        Trainer(cpu_strategy(1), SMALL, data)._programs.compiled_train.get_concrete_function().graph
+    )
     assert graph.as_graph_def().ByteSize() < data.size
 
 

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from tutorial_lib._quiet import quiet
+from tutorial_lib.bootstrap import quiet
 
 with quiet():
     import keras
@@ -102,9 +102,9 @@ def first_step() -> Rows:
     def ours() -> tuple[float, float]:
         started = time.perf_counter()
         trainer = Trainer(cpu_strategy(4), TOY, RING)
-        shares = trainer._advance_to(1)  # run(1) is these two calls
+        shares = trainer._advance(0, 1)  # run(1) is these two calls
         to_step = time.perf_counter() - started
-        return to_step, to_step + seconds(trainer._log, shares)
+        return to_step, to_step + seconds(trainer._log, 1, *shares)
 
     def theirs() -> float:
         return seconds(lambda: keras_runner(cpu_strategy(4), TOY, RING)(1))

@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tutorial_lib._quiet import quiet
+from tutorial_lib.bootstrap import quiet
 
 with quiet():
     import keras

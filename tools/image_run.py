@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tutorial_lib._quiet import quiet
+from tutorial_lib.bootstrap import quiet
 
 with quiet():
     from tutorial_lib import data, plots, quality

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tutorial_lib import _tpu_trace
+from tutorial_lib.audit import _tpu_trace
 from tutorial_lib.config import Config
 from tutorial_lib.training import Trainer
 
@@ -47,10 +47,11 @@ def described_trainer(
 
 
 def replica_programs(trainer: Trainer) -> dict[str, str]:
-    """The critic's, the generator's and the monitor's program, in TensorFlow's MLIR dialect."""
-    critic, generator = _cut_out(trainer._loop.compiled_train.get_concrete_function())
-    (monitor,) = _cut_out(trainer._loop.compiled_measure.get_concrete_function())
-    return {"critic": critic, "generator": generator, "monitor": monitor}
+    """Each program that the cores run, in TensorFlow's MLIR dialect."""
+    critic, generator = _cut_out(trainer._programs.compiled_train.get_concrete_function())
+    measure = trainer._programs.compiled_measure.get_concrete_function()
+    samples, monitor = sorted(_cut_out(measure), key=len)  # they may come in either order
+    return {"critic": critic, "generator": generator, "monitor": monitor, "samples": samples}
 
 
 def to_stablehlo(program: str) -> str:

@@ -1,12 +1,12 @@
 """The command line: `python -m tutorial_lib COMMAND`."""
 
 import argparse
+import contextlib
 import json
 import sys
 from pathlib import Path
 
-from tutorial_lib import _tpu_setup
-from tutorial_lib._quiet import quiet
+from tutorial_lib import bootstrap
 from tutorial_lib.config import Config
 
 __all__ = ["main"]
@@ -79,7 +79,7 @@ def _lessons(options: argparse.Namespace) -> int:
 
 
 def _validate(options: argparse.Namespace) -> int:
-    _load_tensorflow(for_tpu=True)
+    _load_tensorflow("auto", require_tpu=options.require_tpu)
     from tutorial_lib.runtime import best_strategy
     from tutorial_lib.validation import validate
 
@@ -96,12 +96,18 @@ def _train(options: argparse.Namespace) -> int:
         name: value for name in ("steps", "seed") if (value := getattr(options, name)) is not None
     }
     Config(**given)
-    data = load(options.data, size=options.size)
+    route = "auto" if options.replicas is None else "cpu"
+    if options.data == "fashion_mnist":  # Keras may have to fetch it, which imports TensorFlow
+        _load_tensorflow(route)
+        data = load(options.data, size=options.size)
+    else:
+        data = load(options.data, size=options.size)
+        _load_tensorflow(route)
 
-    _load_tensorflow(for_tpu=options.replicas is None)
     from matplotlib.figure import Figure
 
-    from tutorial_lib import _checkpoint_file, _preview, checkpoints, runtime
+    from tutorial_lib import checkpoints, plots, runtime
+    from tutorial_lib.checkpoints import _file
     from tutorial_lib.training import Trainer
 
     strategy = (
@@ -124,17 +130,17 @@ def _train(options: argparse.Namespace) -> int:
 
     figure = Figure(figsize=(6, 6), layout="constrained")
     figure.suptitle(f"Samples after {trainer.step:,} steps")
-    _preview.draw_samples(figure.subplots(), data, trainer.sample(2_000))
-    with _checkpoint_file.atomically(options.out.expanduser() / "samples.png") as partial:
+    plots.samples(figure.subplots(), data, trainer.sample(2_000), limit=None)
+    with _file.atomically(options.out.expanduser() / "samples.png") as partial:
         figure.savefig(partial)
     print(f"Trained to step {trainer.step}. The results are in {options.out}.")
     return 0
 
 
-def _load_tensorflow(*, for_tpu: bool) -> None:
-    if for_tpu and (outcome := _tpu_setup.prepare()).problem:
-        print(outcome.notice(), file=sys.stderr)
-    with quiet():
+def _load_tensorflow(route: str, *, require_tpu: bool = False) -> None:
+    with contextlib.redirect_stdout(sys.stderr):
+        bootstrap.setup(require_tpu=require_tpu, route=route)
+    with bootstrap.quiet():
         import tensorflow  # noqa: F401
 
 

@@ -7,6 +7,9 @@ from typing import Any
 
 __all__ = ["Config"]
 
+# Settings that decide which variables exist, or that Keras writes into the graph.
+_STRUCTURE = ("optimizer", "beta_1", "beta_2", "latent_dim", "width", "depth", "precision")
+_FIXED_FOR_A_RUN = (*_STRUCTURE, "seed", "held_out_share")
 _CHOICES = {
     "optimizer": ("adam", "rmsprop", "sgd"),
     "constraint": ("two_sided", "one_sided", "zero_centred", "clip"),

@@ -5,15 +5,18 @@ Each term is one number per example, shape [batch]. Terms are combined first and
 
 from collections.abc import Callable
 
+import keras
 import tensorflow as tf
 
 __all__ = [
     "critic_loss",
     "example_norms",
+    "gaps",
     "generator_loss",
     "global_mean",
     "interpolate",
     "penalties",
+    "regularisation",
     "scores",
     "slopes_at",
 ]
@@ -30,6 +33,12 @@ def global_mean(values: tf.Tensor, global_batch_size: int) -> tf.Tensor:
 def scores(critic: Callable[..., tf.Tensor], examples: tf.Tensor) -> tf.Tensor:
     """The critic's score for each example, in float32: [batch]."""
     return tf.cast(tf.reshape(critic(examples, training=True), [-1]), tf.float32)
+
+
+def gaps(critic: Callable[..., tf.Tensor], real: tf.Tensor, fake: tf.Tensor) -> tf.Tensor:
+    """Each real example's score less its fake partner's: [batch]."""
+    real_scores, fake_scores = tf.split(scores(critic, tf.concat([real, fake], 0)), 2)
+    return real_scores - fake_scores
 
 
 def interpolate(real: tf.Tensor, fake: tf.Tensor, mix: tf.Tensor) -> tf.Tensor:
@@ -82,3 +91,10 @@ def critic_loss(
 def generator_loss(fake_scores: tf.Tensor, global_batch_size: int) -> tf.Tensor:
     """This replica's share of the generator's loss. fake_scores: [batch]."""
     return global_mean(-fake_scores, global_batch_size)
+
+
+def regularisation(model: keras.Model) -> tf.Tensor:
+    """This replica's share of the layers' own losses, as the model's last call left them."""
+    # Every replica computes the same number, so each takes 1/N of it.
+    own = [tf.cast(loss, tf.float32) for loss in getattr(model, "losses", [])]
+    return tf.nn.scale_regularization_loss(own) if own else 0.0

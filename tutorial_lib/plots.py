@@ -1,13 +1,12 @@
 """The lessons' one figure style, and the pictures that several of them draw."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-
-from tutorial_lib import _preview
 
 __all__ = [
     "REFERENCE",
@@ -21,8 +20,9 @@ __all__ = [
     "surface",
 ]
 
+_REAL, _FAKE = "#999999", "#0072B2"
 # Keywords for Axes.plot. They differ in line style too, for print and for colour-blind readers.
-RIGHT: dict[str, Any] = {"color": _preview.FAKE, "linestyle": "-"}
+RIGHT: dict[str, Any] = {"color": _FAKE, "linestyle": "-"}
 WRONG: tuple[dict[str, Any], ...] = (
     {"color": "#D55E00", "linestyle": "--"},
     {"color": "#CC79A7", "linestyle": "-."},
@@ -44,16 +44,40 @@ def figure(
     return fig, axes
 
 
-def samples(axes: Axes, real: np.ndarray, fake: np.ndarray, *, limit: float = 2.2) -> None:
-    """Fake points over real ones, within ±limit. For images, a grid of the fakes."""
-    _preview.draw_samples(axes, real, fake)
-    if fake.shape[1:] == (2,):
+def samples(axes: Axes, real: np.ndarray, fake: np.ndarray, *, limit: float | None = 2.2) -> None:
+    """Fake points over real ones, within ±limit if there is one. For images, a grid of fakes."""
+    if fake.ndim == 4:
+        grid(axes, fake[:64], columns=8)
+        return
+    real = real[:: max(1, len(real) // 1_000)]
+    if fake.shape[1] == 1:
+        axes.hist(
+            [real[:, 0], fake[:, 0]], 40, density=True, color=[_REAL, _FAKE], label=["real", "fake"]
+        )
+        axes.set(xlabel="value", ylabel="density")
+    else:
+        axes.scatter(real[:, 0], real[:, 1], s=30, color=_REAL, linewidths=0, label="real")
+        axes.scatter(
+            fake[:, 0], fake[:, 1], s=4, color=_FAKE, linewidths=0, alpha=0.6, label="fake"
+        )
+        axes.set(xlabel="$x_1$", ylabel="$x_2$")
+    axes.legend(loc="upper right", fontsize="small", handletextpad=0.1, borderpad=0.2)
+    if limit and fake.shape[1] == 2:
         axes.set(xlim=(-limit, limit), ylim=(-limit, limit), aspect="equal")
 
 
 def grid(axes: Axes, images: np.ndarray, columns: int) -> None:
     """Images [n, height, width, channels] in [-1, 1], in rows of `columns`."""
-    _preview.draw_grid(axes, images, columns)
+    rows = math.ceil(len(images) / columns)
+    spare = rows * columns - len(images)
+    tiles = np.pad((images + 1) / 2, [(0, spare), (0, 1), (0, 1), (0, 0)], constant_values=1)
+    _, height, width, channels = tiles.shape
+    grid = tiles.reshape(rows, columns, height, width, channels).swapaxes(1, 2)
+    grid = grid.reshape(rows * height, columns * width, channels).clip(0, 1)
+    axes.imshow(
+        grid if channels > 2 else grid[..., 0], cmap="gray", vmin=0, vmax=1, interpolation="nearest"
+    )
+    axes.set_axis_off()
 
 
 def surface(axes: Axes, critic: Callable[..., Any], *, limit: float = 2.2, levels: Any = 14) -> Any:

@@ -5,7 +5,9 @@ the shares up and logs the sums under the same names.
 """
 
 import dataclasses
+import types
 from collections.abc import Callable
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -29,16 +31,6 @@ class GAN:
     clip_value: tf.Variable
 
 
-def _after(loss: tf.Tensor, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
-    """The same gradients, held back until the loss and all of them are computed.
-
-    The last layer's gradient need not depend on that layer's weights, and TensorFlow's graph
-    optimizer can drop the edge that keeps their read before their update. Without this, a forward
-    pass now and then sees the next step's weights.
-    """
-    return list(tf.tuple(gradients, control_inputs=[loss]))
-
-
 def update(optimizer: keras.Optimizer, gradients: list[tf.Tensor], model: keras.Model) -> None:
     """Sum the replicas' gradients, and move every replica's weights by that sum."""
     optimizer.apply(gradients, model.trainable_variables)
@@ -50,6 +42,36 @@ def update_and_clip(gan: GAN, gradients: list[tf.Tensor]) -> None:
     # Each replica clips its own copy. The copies are equal, so they stay equal.
     for weight in gan.critic.trainable_variables:
         weight.assign(tf.clip_by_value(weight, -gan.clip_value, gan.clip_value))
+
+
+def _gradients(tape: tf.GradientTape, loss: tf.Tensor, model: keras.Model) -> list[tf.Tensor]:
+    """The loss's gradients, held back until the loss and all of them are computed.
+
+    The last layer's gradient need not depend on that layer's weights, and TensorFlow's graph
+    optimizer can drop the edge that keeps their read before their update. Without this, a forward
+    pass now and then sees the next step's weights.
+    """
+    return list(tf.tuple(tape.gradient(loss, model.trainable_variables), control_inputs=[loss]))
+
+
+def _penalised(gan: GAN, real: tf.Tensor, fake: tf.Tensor, mix: tf.Tensor, losses: Any) -> Any:
+    """WGAN-GP's critic: the loss, its terms for each example, and its gradients."""
+    with tf.GradientTape() as outer_tape:
+        gaps = losses.gaps(gan.critic, real, fake)
+        loss = losses.regularisation(gan.critic)
+        slopes = losses.slopes_at(gan.critic, losses.interpolate(real, fake, mix))  # the inner tape
+        penalties = losses.penalties(slopes, gan.constraint)
+        loss += losses.critic_loss(gaps, penalties, gan.gp_weight, gan.global_batch_size)
+    return loss, gaps, penalties, _gradients(outer_tape, loss, gan.critic)
+
+
+def _unpenalised(gan: GAN, real: tf.Tensor, fake: tf.Tensor, losses: Any) -> Any:
+    """The first WGAN's critic, whose weights are clipped instead."""
+    with tf.GradientTape() as tape:
+        gaps = losses.gaps(gan.critic, real, fake)
+        penalties, loss = tf.zeros_like(gaps), losses.regularisation(gan.critic)
+        loss += losses.critic_loss(gaps, penalties, gan.gp_weight, gan.global_batch_size)
+    return loss, gaps, penalties, _gradients(tape, loss, gan.critic)
 
 
 def critic_step(
@@ -64,23 +86,18 @@ def critic_step(
     update: Callable[..., None] = update,
     update_and_clip: Callable[..., None] = update_and_clip,
 ) -> dict[str, tf.Tensor]:
-    """Update the critic. real: [batch, ...], noise: [batch, latent_dim], mix: [batch]."""
+    """Update the critic. real: [batch, ...], noise: [batch, latent_dim], mix: [batch].
+
+    Each keyword replaces the function of that name, which is how a lesson puts a fault in.
+    """
+    swapped = {"interpolate": interpolate, "slopes_at": slopes_at, "critic_loss": critic_loss}
+    parts = types.SimpleNamespace(**vars(losses) | swapped)
     fake = tf.cast(gan.generator(noise, training=True), tf.float32)
-    with tf.GradientTape() as outer_tape:
-        real_scores, fake_scores = tf.split(
-            losses.scores(gan.critic, tf.concat([real, fake], 0)), 2
-        )
-        gaps = real_scores - fake_scores
-        if gan.constraint == "clip":
-            penalties = tf.zeros_like(gaps)
-        else:
-            slopes = slopes_at(gan.critic, interpolate(real, fake, mix))
-            penalties = losses.penalties(slopes, gan.constraint)
-        loss = critic_loss(gaps, penalties, gan.gp_weight, gan.global_batch_size)
-    gradients = _after(loss, outer_tape.gradient(loss, gan.critic.trainable_variables))
     if gan.constraint == "clip":
+        loss, gaps, penalties, gradients = _unpenalised(gan, real, fake, parts)
         update_and_clip(gan, gradients)
     else:
+        loss, gaps, penalties, gradients = _penalised(gan, real, fake, mix, parts)
         update(gan.critic_optimizer, gradients, gan.critic)
     return {
         "critic_loss": loss,
@@ -100,8 +117,8 @@ def generator_step(
     with tf.GradientTape() as tape:
         fake_scores = losses.scores(gan.critic, gan.generator(noise, training=True))
         loss = generator_loss(fake_scores, gan.global_batch_size)
-    gradients = _after(loss, tape.gradient(loss, gan.generator.trainable_variables))
-    update(gan.generator_optimizer, gradients, gan.generator)
+        loss += losses.regularisation(gan.generator)
+    update(gan.generator_optimizer, _gradients(tape, loss, gan.generator), gan.generator)
     return {
         "generator_loss": loss,
         # A fingerprint of the noise: it repeats only if the noise does.

@@ -14,10 +14,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tutorial_lib import __version__, losses, quality
+from tutorial_lib import __version__, losses, quality, steps
 from tutorial_lib.config import Config
 from tutorial_lib.report import FAIL, NOT_CHECKED, PASS, Check, Report
 from tutorial_lib.runtime import best_strategy, cpu_strategy
+from tutorial_lib.runtime._runner import runner_for
 from tutorial_lib.training import Trainer
 
 __all__ = ["validate"]
@@ -28,6 +29,8 @@ _FLOAT32_TOLERANCE = 1e-3
 # A TPU rounds both inputs of each product to bfloat16, by up to 2**-8 and typically half that.
 # About twelve products lie in a row between input and update: 2 * 12 * 2**-9 is just under 5%.
 _DEFAULT_TOLERANCE = 5e-2
+# One product is off by about 1e-7 in float32, 3e-4 in a GPU's TensorFloat-32 and 2e-3 in bfloat16.
+_FLOAT32_PRODUCT, _ANY_PRODUCT = 1e-5, 1e-2
 _IMAGE = (8, 8, 1)
 _Result = tuple[bool | None, str, str]  # passed (None: not checked), measured, expected
 
@@ -36,11 +39,13 @@ def validate(strategy: tf.distribute.Strategy | None = None) -> Report:
     """Run every check under `strategy`, by default `best_strategy()`. Takes about a minute."""
     device = _Device(best_strategy() if strategy is None else strategy)
     checks: dict[str, Callable[[], _Result]] = {
+        "precision": device.precision,
         "penalty": device.penalty,
         "update_float32": lambda: device.update(full_precision=True),
         "update_default": lambda: device.update(full_precision=False),
         "in_sync": device.in_sync,
         "noise": device.noise,
+        "own_noise": device.own_noise,
         "converges": device.converges,
         "speed": device.speed,
     }
@@ -61,6 +66,15 @@ class _Device:
     def __init__(self, strategy: tf.distribute.Strategy) -> None:
         self.strategy, self.replicas = strategy, strategy.num_replicas_in_sync
         self.size = self.replicas * math.ceil(128 / self.replicas)
+
+    def precision(self) -> _Result:
+        """A TPU may ignore the request for float32 products, so measure what it really does."""
+        asked, default = self._product_errors[True], self._product_errors[False]
+        return (
+            bool(asked < _ANY_PRODUCT and default < _ANY_PRODUCT),
+            f"a product is off by {default:.0e} by default, and {asked:.0e} with float32 asked for",
+            f"below {_ANY_PRODUCT:g}; above {_FLOAT32_PRODUCT:g} widens the next checks' tolerance",
+        )
 
     def penalty(self) -> _Result:
         """A linear critic with |w| = 5 has penalty 16, whose gradient is 8 w / 5."""
@@ -83,12 +97,13 @@ class _Device:
             ]
 
         with _precision(full=True):
-            value, gradient = tf.function(everywhere)()
+            value, gradient = runner_for(self.strategy).compile(everywhere, [])()
+        tolerance = self._tolerance(full_precision=True)
         error = np.max([_relative_error(value, 16), _relative_error(gradient, 8 * w / 5)])
         return (
-            bool(error < _FLOAT32_TOLERANCE),
+            bool(error < tolerance),
             f"{value:.4f}; it and its gradient are off by {error:.1e}",
-            f"16, within {_FLOAT32_TOLERANCE:g}",
+            f"16, within {tolerance:g}",
         )
 
     def update(self, *, full_precision: bool) -> _Result:
@@ -97,7 +112,7 @@ class _Device:
         error = np.max(
             [_relative_error(*pair) for pair in zip(moves, self._cpu_update, strict=True)]
         )
-        tolerance = _FLOAT32_TOLERANCE if full_precision else _DEFAULT_TOLERANCE
+        tolerance = self._tolerance(full_precision)
         return (
             bool(error < tolerance),
             f"differs from one CPU replica's by {error:.1e}",
@@ -107,33 +122,25 @@ class _Device:
     def in_sync(self) -> _Result:
         if self.replicas == 1:
             return None, "there is only one replica", ""
-        trainer, _ = self._ring
-        copies = (
-            self.strategy.experimental_local_results(w.value)
-            for w in trainer.generator.weights + trainer.critic.weights
-        )
-        apart = np.max(
-            [np.ptp([copy.numpy() for copy in weight], axis=0).max() for weight in copies]
-        )
+        apart = self._ring[0].history["weight_drift"].max()
         return bool(apart == 0), f"the replicas' weights differ by {apart:g}", "0"
 
     def noise(self) -> _Result:
-        history = self._ring[0].history
-        # Under the right noise, a mean of n draws has a standard deviation of 1 / sqrt(n).
-        ratios = {
-            "steps": history["noise_mean"].std()
-            * math.sqrt(self.size * self._ring[0].config.log_every)
-        }
-        if self.replicas > 1:
-            ratios["replicas"] = history["noise_spread"].mean() * math.sqrt(
-                self.size / self.replicas
-            )
-        measured = ", ".join(f"{ratio:.2f} between {name}" for name, ratio in ratios.items())
-        return (
-            all(0.3 < r < 2 for r in ratios.values()),
-            f"spread of {measured}",
-            "0.3 to 2; repeated noise gives 0",
-        )
+        trainer, _ = self._ring
+        return self._spreads(trainer, trainer.config.log_every)
+
+    def own_noise(self) -> _Result:
+        """The library draws on the host. A step that calls tf.random relies on the device."""
+
+        def generator_step(gan: steps.GAN, noise: tf.Tensor) -> dict[str, tf.Tensor]:
+            return steps.generator_step(gan, tf.random.normal(tf.shape(noise)))
+
+        config = Config(global_batch_size=self.size, critic_steps=1, width=8, depth=1, log_every=1)
+        trainer = Trainer(self.strategy, config, "8gaussians", generator_step=generator_step)
+        trainer.run(40, progress=False)  # a launch for each step
+        trainer.adjust(log_every=10)
+        trainer.run(400, progress=False)  # many steps in a launch
+        return self._spreads(trainer, np.repeat([1, 10], 40))
 
     def converges(self) -> _Result:
         trainer, _ = self._ring
@@ -146,6 +153,50 @@ class _Device:
 
     def speed(self) -> _Result:
         return True, f"{self._ring[1]:.0f} steps per second on the ring", ""
+
+    def _spreads(self, trainer: Trainer, steps_in_rows: Any) -> _Result:
+        """Under the right noise, a mean of n draws has a standard deviation of 1 / sqrt(n)."""
+        history = trainer.history
+        scaled = history["noise_mean"] * np.sqrt(self.size * steps_in_rows)
+        ratios = [("steps", half.std()) for half in np.array_split(scaled, 2)]
+        if self.replicas > 1:
+            spread = history["noise_spread"].mean() * math.sqrt(self.size / self.replicas)
+            ratios.append(("replicas", spread))
+        return (
+            all(0.3 < ratio < 2 for _, ratio in ratios),
+            "spread of " + ", ".join(f"{ratio:.2f} between {name}" for name, ratio in ratios),
+            "0.3 to 2; repeated noise is outside that",
+        )
+
+    def _tolerance(self, full_precision: bool) -> float:
+        exact = self._product_errors[full_precision] < _FLOAT32_PRODUCT
+        return _FLOAT32_TOLERANCE if exact else _DEFAULT_TOLERANCE
+
+    @functools.cached_property
+    def _product_errors(self) -> dict[bool, float]:
+        """With float32 asked for, and without: the worse of a dense layer and a convolution."""
+        x, w = np.random.default_rng(0).normal(size=(2, 64, 64)).astype(np.float32)
+        with self.strategy.scope():
+            layers = (
+                keras.layers.Dense(64, use_bias=False),
+                keras.layers.Conv2D(64, 1, use_bias=False),
+            )
+            for layer in layers:
+                layer.build((None, 8, 8, 64))
+                layer.set_weights([w.reshape(layer.kernel.shape)])
+
+        def products(x: tf.Tensor) -> tf.Tensor:
+            image = tf.reshape(x, (1, 8, 8, 64))
+            return tf.reshape(tf.stack([layer(image) for layer in layers]), (2, 64, 64))
+
+        errors = {}
+        for full in (True, False):
+            with _precision(full=full):
+                runner = runner_for(self.strategy)
+                on_device = functools.partial(runner.on_first_replica, products)
+                results = runner.compile(on_device, [tf.TensorSpec(x.shape)])(x)
+            errors[full] = float(np.max([_relative_error(r, np.float64(x) @ w) for r in results]))
+        return errors
 
     @functools.cached_property
     def _cpu_update(self) -> list[np.ndarray]:
@@ -189,7 +240,7 @@ def _one_update(strategy: tf.distribute.Strategy, size: int) -> list[np.ndarray]
 
 @contextlib.contextmanager
 def _precision(*, full: bool) -> Iterator[None]:
-    """This one switch governs both a GPU's TensorFloat-32 and a TPU's bfloat16 products."""
+    """This switch governs a GPU's TensorFloat-32, and is meant to govern a TPU's bfloat16."""
     before = tf.config.experimental.tensor_float_32_execution_enabled()
     tf.config.experimental.enable_tensor_float_32_execution(not full)
     try:
@@ -210,10 +261,13 @@ def _versions(strategy: tf.distribute.Strategy) -> str:
         "Keras": keras.__version__,
         "NumPy": np.__version__,
     }
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        versions["libtpu"] = importlib.metadata.version("libtpu")
+    by_jax = hasattr(strategy, "cores")
+    for package in ("jax", "libtpu") if by_jax else ("libtpu",):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    how = repr(strategy) if by_jax else type(strategy).__name__
     return (
-        f"Ran on {strategy.num_replicas_in_sync} {kind} replica(s), {type(strategy).__name__}; "
+        f"Ran on {strategy.num_replicas_in_sync} {kind} replica(s), {how}; "
         f"Python {platform.python_version()}, {platform.system()} {platform.machine()}\n"
         + ", ".join(f"{name} {version}" for name, version in versions.items())
     )

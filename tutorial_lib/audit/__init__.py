@@ -12,7 +12,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tutorial_lib import _tpu_trace
 from tutorial_lib.audit import _errors, _gradients, _logging, _networks, _penalty, _randomness
 from tutorial_lib.audit._probes import SHARD, Bench, StepError
 from tutorial_lib.report import FAIL, NOT_CHECKED, PASS, Check, Report
@@ -127,9 +126,16 @@ def _tpu_check(
     make_step: Callable[..., Any], shape: tuple[int, ...], latent_dim: int, cores: int
 ) -> Check:
     try:
-        Bench(
-            _tpu_trace.described_strategy(cores), make_step, shape, latent_dim, record=False
-        ).trace(_tpu_trace.require_compilable)
+        from tutorial_lib.audit import _tpu_trace
+
+        strategy = _tpu_trace.working_strategy(cores)
+    except (ImportError, AttributeError, TypeError) as error:
+        why = f"TensorFlow {tf.__version__} has moved a private API that this needs ({error})"
+        return Check("tpu_trace", NOT_CHECKED, why)
+    try:
+        Bench(strategy, make_step, shape, latent_dim, record=False).trace(
+            _tpu_trace.require_compilable
+        )
     except StepError as error:
         return _errors.explain("tpu_trace", error)
     return Check(

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import numbers
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,9 +14,8 @@ from typing import Any
 import filelock
 import numpy as np
 
-from tutorial_lib import _checkpoint_file as file
-from tutorial_lib._assembly import FIXED_FOR_A_RUN
-from tutorial_lib.config import Config
+from tutorial_lib.checkpoints import _file as file
+from tutorial_lib.config import _FIXED_FOR_A_RUN, Config
 from tutorial_lib.training import Trainer
 
 __all__ = ["saved_config", "train_in_folder"]
@@ -38,7 +38,7 @@ def train_in_folder(
     """
     if not isinstance(checkpoint_every, numbers.Integral) or checkpoint_every < 1:
         raise ValueError(f"checkpoint_every={checkpoint_every!r} is not allowed; use 1 or more.")
-    path, identity = Path(folder).expanduser(), file.identify(trainer)
+    path, identity = _checked(folder), file.identify(trainer)
     with _locked(path):
         if not _resume(trainer, path, identity):
             _save(trainer, path, identity)
@@ -53,7 +53,7 @@ def train_in_folder(
                 on_row(trainer)
 
         try:
-            trainer._run_to(trainer.config.steps, progress, after_row, also_every=checkpoint_every)
+            trainer.run(progress=progress, on_row=after_row, also_every=checkpoint_every)
         except KeyboardInterrupt:
             if _save(trainer, path, identity):
                 print(f"Interrupted. Step {trainer.step} is saved; run the same again to resume.")
@@ -68,8 +68,22 @@ def train_in_folder(
 
 def saved_config(folder: str | os.PathLike[str]) -> Config | None:
     """The settings of the run in `folder`, or None if it holds no run."""
-    checkpoint, _ = _newest(Path(folder).expanduser())
+    checkpoint, _ = _newest(_checked(folder))
     return checkpoint.config if checkpoint else None
+
+
+def _checked(folder: str | os.PathLike[str]) -> Path:
+    """With no Drive mounted, its path is a folder on Colab's own disk, and a run would restart."""
+    path = Path(folder).expanduser()
+    drive = re.match(
+        r"/content/(g?drive(?=/|$)|[^/]+(?=/(My ?Drive|Shared ?drives)(/|$)))", str(path.resolve())
+    )
+    if drive and not os.path.ismount(drive[0]):
+        raise ValueError(
+            f"{path} is on Google Drive, which is not mounted. Run `from google.colab import "
+            f'drive; drive.mount("{drive[0]}")` first. Nothing was changed.'
+        )
+    return path
 
 
 @contextlib.contextmanager
@@ -124,7 +138,7 @@ def _resume(trainer: Trainer, folder: Path, identity: dict[str, Any]) -> bool:
         name: f"{name} ({old[name]}, not {new[name]})" for name in new if old[name] != new[name]
     }
     clashes = [name for name in identity if identity[name] != checkpoint.identity[name]]
-    clashes += [changes[name] for name in FIXED_FOR_A_RUN if name in changes]
+    clashes += [changes[name] for name in _FIXED_FOR_A_RUN if name in changes]
     if clashes:
         raise ValueError(
             f"{folder} holds a run with different {', '.join(clashes)}. Match that run to resume "
@@ -133,7 +147,7 @@ def _resume(trainer: Trainer, folder: Path, identity: dict[str, Any]) -> bool:
     for path in damaged:
         warnings.warn(f"{path} is damaged; falling back to step {checkpoint.step}.", stacklevel=3)
         path.replace(path.with_suffix(".damaged"))
-    file.load_into(trainer, checkpoint)
+    trainer.set_state(checkpoint.arrays, checkpoint.step, checkpoint.history)
     print(f"Resuming from step {checkpoint.step} of {trainer.config.steps}.")
     for name in changes:
         print(f"{name} changes from {old[name]} to {new[name]}.")
@@ -142,12 +156,13 @@ def _resume(trainer: Trainer, folder: Path, identity: dict[str, Any]) -> bool:
 
 def _save(trainer: Trainer, folder: Path, identity: dict[str, Any]) -> bool:
     """Write a checkpoint, unless the state is non-finite, and keep the newest three."""
-    if not all(np.isfinite(v.numpy()).all() for v in file.variables(trainer).values()):
+    state = trainer.get_state()
+    if not all(np.isfinite(array).all() for array in state.values()):
         return False
     path = folder / "checkpoints" / f"step-{trainer.step:09d}.npz"
     try:
         path.parent.mkdir(exist_ok=True)
-        file.write(path, trainer, identity)
+        file.write(path, trainer, state, identity)
     except OSError as error:
         raise OSError(
             error.errno,

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageOps
 from tqdm.auto import tqdm
 
-from tutorial_lib._arrays import MAX_SIDE, check_size
+from tutorial_lib.data._arrays import MAX_SIDE, check_size
 
 MAX_PIXELS = 80_000_000  # in one file
 _DEFAULT_SIDE = 64

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tutorial_lib import _arrays, _fashion, _images
+from tutorial_lib.data import _arrays, _fashion, _images
 
 __all__ = ["centres", "labels", "load"]
 

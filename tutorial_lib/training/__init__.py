@@ -1,9 +1,10 @@
-"""The Trainer: the host's side of a run, the same under TPUStrategy, GPUs and logical CPUs."""
+"""The Trainer: the host's side of a run, the same under every strategy."""
 
 import dataclasses
+import functools
 import numbers
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
@@ -11,14 +12,15 @@ import numpy as np
 import tensorflow as tf
 from tqdm.auto import tqdm
 
-from tutorial_lib import _draws, _monitor
-from tutorial_lib._assembly import FIXED_FOR_A_RUN, STRUCTURE, Assembly, Network
-from tutorial_lib._loop import Loop, Step
-from tutorial_lib._sample_check import SampleCheck
-from tutorial_lib.config import Config
+from tutorial_lib.config import _FIXED_FOR_A_RUN, _STRUCTURE, Config
 from tutorial_lib.data import load
 from tutorial_lib.history import History
+from tutorial_lib.runtime._runner import runner_for
 from tutorial_lib.steps import critic_step, generator_step
+from tutorial_lib.training import _monitor, _programs
+from tutorial_lib.training._assembly import Assembly, Network
+from tutorial_lib.training._programs import Programs, Step
+from tutorial_lib.training._sample_check import SampleCheck
 
 __all__ = ["Trainer"]
 
@@ -47,13 +49,13 @@ class Trainer:
         self._check(config)
         self.data = load(data)
         self._retired_traces = 0
-        self._loops: dict[tuple[int, str], Loop] = {}
+        self._traced: dict[tuple[int, str], Programs] = {}
         self._step_functions = critic_step, generator_step
         self._assembly = Assembly(strategy, self.data, generator, critic)
         self._compare_with_data = SampleCheck(self.data)
+        self._runner = runner_for(strategy)
+        self._examples = self._runner.keep(self.data)
         with tf.device("CPU:0"):
-            # Passed to the loop as an argument, so it never becomes a constant in a graph.
-            self._examples = tf.constant(self.data)
             self._step = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._build(config)
         self.reset(config)
@@ -79,7 +81,7 @@ class Trainer:
     @property
     def trace_count(self) -> int:
         """How many times TensorFlow has traced the loop."""
-        return self._retired_traces + sum(loop.trace_count for loop in self._loops.values())
+        return self._retired_traces + sum(each.trace_count for each in self._traced.values())
 
     def run(
         self,
@@ -87,28 +89,46 @@ class Trainer:
         *,
         progress: bool = True,
         on_row: Callable[["Trainer"], object] | None = None,
+        also_every: int | None = None,
     ) -> History:
         """Take `steps` more generator steps, or by default what is left of `config.steps`.
 
-        The history gains a row every `config.log_every` steps and at the last step, and `on_row`
-        is called after each. A run that turns non-finite raises FloatingPointError.
+        The history gains a row every `config.log_every` steps, every `also_every` steps and at the
+        last step, and `on_row` is called after each. A run that turns non-finite raises
+        FloatingPointError.
         """
+        step = self.step
         if steps is None:
-            steps = max(self.config.steps - self.step, 0)
+            steps = max(self.config.steps - step, 0)
         _require_count("steps", steps)
-        self._run_to(self.step + steps, progress, on_row, also_every=self.config.log_every)
+        _require_count("also_every", also_every or 0)
+        end = step + steps
+        with tqdm(initial=step, total=end, unit="step", disable=not progress, delay=1) as bar:
+            try:
+                while step < end:
+                    periods = self.config.log_every, also_every or self.config.log_every
+                    stop = min(end, *(step - step % every + every for every in periods))
+                    names, shares = self._advance(step, stop)
+                    step += len(shares)
+                    self._log(step, names, shares)
+                    bar.update(len(shares))
+                    if on_row is not None:
+                        self._runner.to_host()
+                        on_row(self)
+                        step = self.step
+            finally:
+                self._runner.to_host()
         return self.history
 
     def sample(self, n: int) -> np.ndarray:
         """`n` examples from the generator. The seed fixes the noise, so calls are comparable."""
         _require_count("n", n)
-        key = _draws.key(self.config.seed, 0, _draws.SAMPLES)
-        noise = _draws.normal([n, self.config.latent_dim], key)
+        block = SampleCheck.SAMPLES  # always the same shape, so it is compiled once
+        noise = _programs.sample_noise(self.config.seed, n + -n % block, self.config.latent_dim)
         samples = np.empty((n, *self.data.shape[1:]), np.float32)
-        for start in range(0, n, 512):
-            samples[start : start + 512] = self.generator(
-                noise[start : start + 512], training=False
-            )
+        for start in range(0, n, block):
+            made = self._generate(noise[start : start + block])
+            samples[start : start + block] = np.asarray(made)[: n - start]
         return samples
 
     def reset(self, config: Config | None = None) -> None:
@@ -120,12 +140,13 @@ class Trainer:
         config = self.config if config is None else config
         self._check(config)
         config = self._assembly.fit(config)
-        if any(getattr(config, name) != getattr(self.config, name) for name in STRUCTURE):
+        if any(getattr(config, name) != getattr(self.config, name) for name in _STRUCTURE):
             self._build(config)
         self._assembly.restart(self._gan, config)
         self._step.assign(0)
+        self._runner.forget()
         self.history = History()
-        self._training_rows, self._held_out_rows = _draws.split(
+        self._training_rows, self._held_out_rows = _programs.split(
             len(self.data), config.held_out_share
         )
         self._apply(config)
@@ -133,11 +154,33 @@ class Trainer:
     def adjust(self, **changes: Any) -> None:
         """Change settings, such as `gp_weight=1.0`, and keep the weights and the history."""
         config = self.config.replace(**changes)
-        for name in FIXED_FOR_A_RUN:
+        for name in _FIXED_FOR_A_RUN:
             if getattr(config, name) != getattr(self.config, name):
                 raise ValueError(f"{name} cannot change in the middle of a run; use reset(config).")
         self._check(config)
         self._apply(config)
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        """A copy of every variable of both networks and both optimizers."""
+        return {name: variable.numpy() for name, variable in self._variables().items()}
+
+    def set_state(self, state: Mapping[str, np.ndarray], step: int, history: History) -> None:
+        """Go on from what `get_state` gave at `step`."""
+        variables = self._variables()
+        if {n: np.shape(a) for n, a in state.items()} != {n: v.shape for n, v in variables.items()}:
+            raise ValueError("That state is of other networks or optimizers; nothing was changed.")
+        for name, variable in variables.items():
+            variable.assign(state[name])  # from the host, so every replica's copy is set
+        self._step.assign(step)
+        self._runner.forget()
+        self.history = history
+
+    def _variables(self) -> dict[str, keras.Variable]:
+        return {
+            f"{owner}/{index}": variable
+            for owner in ("generator", "critic", "generator_optimizer", "critic_optimizer")
+            for index, variable in enumerate(getattr(self._gan, owner).variables)
+        }
 
     def _check(self, config: Config) -> None:
         if not isinstance(config, Config):
@@ -151,9 +194,14 @@ class Trainer:
             )
 
     def _build(self, config: Config) -> None:
-        self._gan = self._assembly.build(config)
-        self._retired_traces, self._loops = self.trace_count, {}
+        self._gan = gan = self._assembly.build(config)
+        self._retired_traces, self._traced = self.trace_count, {}
         self._config = self._assembly.fit(config)
+        generate = functools.partial(_programs.generate, gan)
+        self._generate = self._runner.compile(
+            functools.partial(self._runner.on_first_replica, generate),
+            [tf.TensorSpec([SampleCheck.SAMPLES, self._config.latent_dim])],
+        )
 
     def _apply(self, config: Config) -> None:
         self._config = config
@@ -162,88 +210,58 @@ class Trainer:
         self._steps_per_call = 1
         # These two shape the graph, so each pair gets its own trace, and keeps it.
         shape = config.global_batch_size, config.constraint
-        if shape not in self._loops:
+        if shape not in self._traced:
             gan = dataclasses.replace(self._gan, global_batch_size=shape[0], constraint=shape[1])
-            self._loops[shape] = Loop(
-                self.strategy,
+            self._traced[shape] = Programs(
+                self._runner,
                 gan,
                 *self._step_functions,
                 self._step,
                 config.latent_dim,
                 self.data.shape[1:],
+                # A reader's own step might meet a gradient of None where it expects zeros.
+                self._assembly.defaults(gan) if self._step_functions[0] is critic_step else [],
             )
-        self._loop = self._loops[shape]
+        self._programs = self._traced[shape]
 
-    def _run_to(
-        self,
-        end: int,
-        progress: bool,
-        on_row: Callable[["Trainer"], object] | None,
-        also_every: int,
-    ) -> None:
-        with tqdm(initial=self.step, total=end, unit="step", disable=not progress, delay=1) as bar:
-            while (start := self.step) < end:
-                stops = [
-                    start - start % every + every for every in (self.config.log_every, also_every)
-                ]
-                shares = self._advance_to(min(end, *stops))
-                self._log(shares)
-                bar.update(len(shares))
-                if on_row is not None:
-                    on_row(self)
-
-    def _advance_to(self, end: int) -> np.ndarray:
-        """Train until step `end` or a non-finite step. Returns shares: [steps, replicas, names]."""
-        config, calls, step = self.config, [], self.step
+    def _advance(self, step: int, end: int) -> tuple[tuple[str, ...], np.ndarray]:
+        """Train until step `end` or a non-finite step. The shares are [steps, replicas, names]."""
+        calls = []
         while step < end:
-            rates = _rates(config, np.arange(step, min(end, step + self._steps_per_call)))
-            started = time.perf_counter()
-            shares = self._loop.compiled_train(
-                self._examples, self._training_rows, config.seed, config.critic_steps, rates
-            ).numpy()
+            started, steps = time.perf_counter(), min(end - step, self._steps_per_call)
+            names, shares = self._programs.train(
+                self.config, self._examples, self._training_rows, step, steps
+            )
             seconds_per_step = (time.perf_counter() - started) / len(shares)
             self._steps_per_call = max(1, int(_CALL_SECONDS / seconds_per_step))
             calls.append(shares)
             step += len(shares)
             if not np.isfinite(shares).all():
                 break
-        return np.concatenate(calls, dtype=np.float64)
+        return names, np.concatenate(calls, dtype=np.float64)
 
-    def _log(self, shares: np.ndarray) -> None:
+    def _log(self, step: int, names: tuple[str, ...], shares: np.ndarray) -> None:
         held_out = len(self._held_out_rows) > 0
         other_rows = self._held_out_rows if held_out else self._training_rows
-        values, samples = self._loop.compiled_measure(
-            self._examples, self._training_rows, other_rows, self.config.seed
+        columns, values, samples = self._programs.measure(
+            self.config, self._examples, self._training_rows, other_rows, step
         )
-        names = self._loop.names
         with np.errstate(all="ignore"):  # non-finite values get their own message, below
             row = {
-                "step": self.step,
-                **_monitor.summarise_steps(names["critic"] + names["generator"], shares),
+                "step": step,
+                **_monitor.summarise_steps(names, shares),
                 **_monitor.summarise_measurements(
-                    names["monitor"],
-                    values.numpy(),
-                    clipped=self.config.constraint == "clip",
-                    held_out=held_out,
+                    columns, values, clipped=self.config.constraint == "clip", held_out=held_out
                 ),
-                **self._compare_with_data(samples.numpy()),
+                **self._compare_with_data(samples),
             }
         self.history.append(row)
         if broken := [name for name, value in row.items() if not np.isfinite(value)]:
             raise FloatingPointError(
-                f"Training turned non-finite at step {self.step} ({', '.join(broken[:3])}). "
+                f"Training turned non-finite at step {step} ({', '.join(broken[:3])}). "
                 "trainer.history holds the run up to there. Lower learning_rate, check that the "
                 "penalty's square root has an epsilon, then call trainer.reset(config)."
             )
-
-
-def _rates(config: Config, steps: np.ndarray) -> tf.Tensor:
-    """The critic's and the generator's learning rate at each step: [steps, 2]."""
-    scale = np.ones(len(steps))
-    if config.schedule == "cosine":
-        scale = 0.01 + 0.99 * (1 + np.cos(np.pi * np.minimum(steps / config.steps, 1))) / 2
-    rates = config.learning_rate * np.outer(scale, [1, config.generator_rate_factor])
-    return tf.constant(rates.astype(np.float32))
 
 
 def _require_count(name: str, value: object) -> None:

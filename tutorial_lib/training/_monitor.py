@@ -58,7 +58,7 @@ def measure(
     }
 
 
-def summarise_steps(names: list[str], shares: np.ndarray) -> dict[str, float]:
+def summarise_steps(names: tuple[str, ...], shares: np.ndarray) -> dict[str, float]:
     """Means of what the steps returned. shares: [steps, replicas, names]."""
     row = dict(zip(names, shares.sum(axis=1).mean(axis=0), strict=True))
     replicas = shares.shape[1]
@@ -71,7 +71,7 @@ def summarise_steps(names: list[str], shares: np.ndarray) -> dict[str, float]:
 
 
 def summarise_measurements(
-    names: list[str], values: np.ndarray, *, clipped: bool, held_out: bool
+    names: tuple[str, ...], values: np.ndarray, *, clipped: bool, held_out: bool
 ) -> dict[str, float]:
     """The columns that apply to this run, from `measure` on each replica: [replicas, names]."""
     row = dict(zip(names, values[0], strict=True))

@@ -24,7 +24,7 @@ class Platform:
 
     @property
     def disposable(self) -> bool:
-        """Whether the machine is thrown away after use, so that its packages may be changed."""
+        """Whether the machine is thrown away after use, so that packages may be installed on it."""
         return self.host in ("Colab", "Kaggle")
 
 
@@ -41,8 +41,8 @@ def detect(
     return Platform("TPU VM" if chip else "laptop", chip)
 
 
-def pair() -> tuple[str, str] | None:
-    return PAIRS.get((sys.version_info[0], sys.version_info[1]))
+def python() -> tuple[int, int]:
+    return sys.version_info[0], sys.version_info[1]
 
 
 def _is_tpu(device: Path) -> bool:

@@ -65,17 +65,7 @@ def identify(trainer: Trainer) -> dict[str, Any]:
     }
 
 
-def variables(trainer: Trainer) -> dict[str, keras.Variable]:
-    """Everything that training changes, by the name it has in the file."""
-    return {
-        f"{owner}/{index}": variable
-        for owner in ("generator", "critic", "generator_optimizer", "critic_optimizer")
-        for index, variable in enumerate(getattr(trainer._gan, owner).variables)
-    }
-
-
-def write(path: Path, trainer: Trainer, identity: dict[str, Any]) -> None:
-    arrays = {name: variable.numpy() for name, variable in variables(trainer).items()}
+def write(path: Path, trainer: Trainer, arrays: dict[str, Any], identity: dict[str, Any]) -> None:
     record = {
         "format_version": FORMAT_VERSION,
         "step": trainer.step,
@@ -111,10 +101,3 @@ def read(path: Path) -> Checkpoint:
     return Checkpoint(
         record["step"], Config(**record["config"]), record["identity"], history, arrays
     )
-
-
-def load_into(trainer: Trainer, checkpoint: Checkpoint) -> None:
-    for name, variable in variables(trainer).items():
-        variable.assign(checkpoint.arrays[name])  # from the host, so every replica's copy is set
-    trainer._step.assign(checkpoint.step)
-    trainer.history = checkpoint.history

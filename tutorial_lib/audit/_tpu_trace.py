@@ -38,8 +38,34 @@ class _DescribedCores(tf.distribute.cluster_resolver.ClusterResolver):
 
 
 def described_strategy(cores: int) -> tf.distribute.TPUStrategy:
-    """Its variables land on the CPU, by the soft placement that TensorFlow has on by default."""
-    return tf.distribute.TPUStrategy(_DescribedCores(cores))
+    """Its variables are made on the CPU, also where a real chip has the first core's name."""
+    strategy = tf.distribute.TPUStrategy(_DescribedCores(cores))
+    mirror = strategy.extended._create_variable
+
+    def on_the_host(create: Any, **settings: Any) -> Any:
+        def one_copy(**settings: Any) -> Any:
+            with tf.device("CPU:0"):
+                return create(**settings)
+
+        if callable(initial := settings.get("initial_value")):
+            with tf.init_scope(), tf.device("CPU:0"):
+                settings["initial_value"] = initial()
+        return mirror(one_copy, **settings)
+
+    strategy.extended._create_variable = on_the_host
+    return strategy
+
+
+def working_strategy(cores: int) -> tf.distribute.TPUStrategy:
+    """A described strategy, tried first, so that a moved API is not blamed on a reader's step."""
+    strategy = described_strategy(cores)
+
+    def nothing() -> None:
+        strategy.run(lambda: tf.constant(1.0))
+
+    bridge(tf.function(nothing).get_concrete_function())
+    _has_xla_kernel("AddV2")
+    return strategy
 
 
 def bridge(function: Any) -> str:

@@ -9,15 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from tutorial_lib import models
-from tutorial_lib._adam import FusedAdam
 from tutorial_lib.config import Config
 from tutorial_lib.steps import GAN
+from tutorial_lib.training import _adam
 
 Network: TypeAlias = keras.Model | Callable[[], keras.Model]
-
-# Settings that decide which variables exist, or that Keras writes into the graph.
-STRUCTURE = ("optimizer", "beta_1", "beta_2", "latent_dim", "width", "depth", "precision")
-FIXED_FOR_A_RUN = (*STRUCTURE, "seed", "held_out_share")
 
 
 class Assembly:
@@ -43,6 +39,7 @@ class Assembly:
 
     def build(self, config: Config) -> GAN:
         """New variables, mirrored on every replica."""
+        adam = _adam.fastest()  # it tries a step, so it must be outside the scope
         with self._strategy.scope():
             generator, critic = self._network("generator", config), self._network("critic", config)
             latent_dim = _latent_dim(generator, config)
@@ -53,13 +50,17 @@ class Assembly:
             return GAN(
                 generator,
                 critic,
-                _optimizer(config, generator),
-                _optimizer(config, critic),
+                _optimizer(config, generator, adam),
+                _optimizer(config, critic, adam),
                 config.global_batch_size,
                 config.constraint,
                 gp_weight=tf.Variable(config.gp_weight, trainable=False),
                 clip_value=tf.Variable(config.clip_value, trainable=False),
             )
+
+    def defaults(self, gan: GAN) -> list[keras.Model]:
+        """Those of the two networks that are the library's own."""
+        return [getattr(gan, role) for role, source in self._sources.items() if source is None]
 
     def restart(self, gan: GAN, config: Config) -> None:
         """Assign starting values in place, so that traced functions stay valid."""
@@ -128,9 +129,9 @@ def _latent_dim(generator: keras.Model, config: Config) -> int:
         return config.latent_dim
 
 
-def _optimizer(config: Config, model: keras.Model) -> keras.Optimizer:
+def _optimizer(config: Config, model: keras.Model, adam: type) -> keras.Optimizer:
     if config.optimizer == "adam":
-        optimizer = FusedAdam(config.learning_rate, config.beta_1, config.beta_2)
+        optimizer = adam(config.learning_rate, config.beta_1, config.beta_2)
     elif config.optimizer == "rmsprop":
         optimizer = keras.optimizers.RMSprop(config.learning_rate)
     else:

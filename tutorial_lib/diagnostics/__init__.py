@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tutorial_lib._columns import Columns, MissingError, phases
+from tutorial_lib.diagnostics._columns import Columns, MissingError, phases
 
 __all__ = ["NAMES", "Diagnosis", "Finding", "diagnose"]
 

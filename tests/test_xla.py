@@ -1,0 +1,178 @@
+"""TensorFlow's program on JAX's runtime, run on XLA's CPU devices."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.helpers import IMAGES, SMALL, VECTORS, flat_weights, python
+from tutorial_lib import faults, steps
+from tutorial_lib.checkpoints import train_in_folder
+from tutorial_lib.runtime import _jax, cpu_strategy, xla_strategy
+from tutorial_lib.training import Trainer
+
+SGD = SMALL.replace(optimizer="sgd")
+slow = pytest.mark.slow
+
+
+def with_layers(*makers, inputs=3, outputs=1):
+    return lambda: keras.Sequential(
+        [
+            keras.Input((inputs,)),
+            keras.layers.Dense(8, "tanh"),
+            *(make() for make in makers),
+            keras.layers.Dense(outputs),
+        ]
+    )
+
+
+def batch_norm(**settings):
+    layer = lambda: keras.layers.BatchNormalization(momentum=0.5, **settings)  # noqa: E731
+    return {"generator": with_layers(layer, inputs=8, outputs=3)}
+
+
+@pytest.mark.filterwarnings("ignore:.*BatchNorm")
+@pytest.mark.parametrize(
+    ("replicas", "config", "data", "parts"),
+    [
+        (1, SGD, VECTORS, {}),
+        (8, SGD, VECTORS, {}),
+        pytest.param(8, SGD, IMAGES, {}, marks=slow),
+        pytest.param(2, SGD.replace(constraint="clip", clip_value=0.3), VECTORS, {}, marks=slow),
+        pytest.param(
+            2, SMALL.replace(constraint="one_sided", optimizer="rmsprop"), VECTORS, {}, marks=slow
+        ),
+        pytest.param(2, SMALL.replace(constraint="zero_centred"), VECTORS, {}, marks=slow),
+        pytest.param(2, SGD, VECTORS, batch_norm(), marks=slow),
+        pytest.param(2, SGD, VECTORS, batch_norm(synchronized=True), marks=slow),
+        pytest.param(
+            2,
+            SGD,
+            VECTORS,
+            {"critic": with_layers(lambda: keras.layers.Dense(4, kernel_regularizer="l2"))},
+            marks=slow,
+        ),
+        pytest.param(2, SGD, VECTORS, faults.keywords("local_update"), marks=slow),
+    ],
+)
+def test_it_takes_the_steps_that_cpu_strategy_takes(replicas, config, data, parts):
+    def three_steps(strategy):
+        trainer = Trainer(strategy, config, data, **parts)
+        networks = trainer.generator, trainer.critic
+        before = [flat_weights(network) for network in networks]
+        trainer.run(2), trainer.run(1)
+        return [flat_weights(n) - b for n, b in zip(networks, before, strict=True)], trainer.history
+
+    moves, history = three_steps(xla_strategy(replicas))
+    expected, expected_history = three_steps(cpu_strategy(replicas))
+    for move, truth in zip(moves, expected, strict=True):
+        assert np.linalg.norm(move - truth) < 1e-3 * np.linalg.norm(truth)
+    assert list(history) == list(expected_history)
+    for name, column in expected_history.items():
+        np.testing.assert_allclose(history[name], column, rtol=1e-3, atol=1e-5, err_msg=name)
+
+
+def test_a_chunk_is_one_launch_and_a_slider_compiles_nothing(monkeypatch):
+    loads, launches, sent, load, put = [], [], [], _jax.load, _jax.put
+
+    def counting(hlo, cores):
+        launch, number = load(hlo, cores), len(loads)
+        loads.append(number)
+        return lambda inputs: launches.append(number) or launch(inputs)
+
+    monkeypatch.setattr(_jax, "load", counting)
+    monkeypatch.setattr(
+        _jax, "put", lambda value, cores: sent.append(value.shape) or put(value, cores)
+    )
+    monkeypatch.setattr("tutorial_lib.training._CALL_SECONDS", 1e6)
+    trainer = Trainer(xla_strategy(2), SMALL.replace(log_every=20, width=11), VECTORS)
+    trainer.run(20)
+    launches.clear(), sent.clear()
+    trainer.run(40)
+    assert launches == [0, 1, 0, 1]  # twenty steps, then the monitor
+    assert not [shape for shape in sent if 11 in shape or shape == VECTORS.shape]
+
+    trainer.adjust(gp_weight=3, learning_rate=0.002, critic_steps=8, clip_value=0.5, steps=77)
+    trainer.run(3)
+    trainer.reset(trainer.config.replace(seed=4))
+    trainer.run(3)
+    assert len(loads) == 2
+    for changes, count in (
+        ({"global_batch_size": 8}, 4),
+        ({"global_batch_size": 16}, 4),
+        ({"constraint": "clip"}, 6),
+    ):
+        trainer.adjust(**changes)
+        trainer.run(1)
+        assert len(loads) == count
+
+
+def test_weights_assigned_on_the_host_reach_the_device():
+    trainer = Trainer(xla_strategy(2), SMALL.replace(generator_rate_factor=0), VECTORS)
+    trainer.run(1)
+    trainer.generator.set_weights(
+        [0 * w + 1 if w.ndim == 1 else 0 * w for w in trainer.generator.get_weights()]
+    )
+    trainer.run(1)
+    assert (trainer.sample(3) == 1).all()
+
+
+@slow
+def test_a_run_folder_moves_between_the_two(tmp_path):
+    config = SMALL.replace(steps=6)
+    for strategy, end in ((cpu_strategy(2), 2), (xla_strategy(8), 4), (cpu_strategy(1), 6)):
+        train_in_folder(moved := Trainer(strategy, config.replace(steps=end), VECTORS), tmp_path)
+    (calm := Trainer(cpu_strategy(1), config, VECTORS)).run()
+    np.testing.assert_allclose(moved.sample(50), calm.sample(50), atol=1e-4)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("precision", "parts"),
+    [
+        ("mixed_bfloat16", {}),
+        ("float32", {"critic": with_layers(lambda: keras.layers.Dropout(0.3))}),
+    ],
+)
+def test_bfloat16_and_dropout_train_and_stay_in_sync(precision, parts):
+    trainer = Trainer(xla_strategy(2), SMALL.replace(precision=precision), VECTORS, **parts)
+    before = flat_weights(trainer.critic)
+    assert (trainer.run(10)["weight_drift"] == 0).all()
+    assert np.abs(flat_weights(trainer.critic) - before).max() > 0.01
+
+
+def test_what_cannot_work_is_refused_by_name():
+    strategy = xla_strategy(2)
+    with pytest.raises(NotImplementedError, match="strategy.run"):
+        strategy.run(lambda: 1)
+    with pytest.raises(NotImplementedError, match="distributed dataset"):
+        strategy.experimental_distribute_dataset(tf.data.Dataset.range(4).batch(2))
+    with pytest.raises(ValueError, match="1 to 8"):
+        xla_strategy(9)
+    with strategy.scope():
+        metric = keras.metrics.Mean()
+
+    def calls_python(gan, noise):
+        same = tf.numpy_function(np.copy, [noise], tf.float32)
+        return steps.generator_step(gan, tf.ensure_shape(same, noise.shape))
+
+    def updates_a_metric(gan, noise):
+        metric.update_state(noise)
+        return steps.generator_step(gan, noise)
+
+    for step, name in ((calls_python, "PyFunc"), (updates_a_metric, "metric")):
+        with pytest.raises(ValueError, match=f"xla_strategy cannot.*{name}"):
+            Trainer(strategy, SGD, VECTORS, generator_step=step).run(1)
+
+
+@slow
+def test_jax_is_optional():
+    done = python(
+        "-c",
+        "import sys; from tutorial_lib.bootstrap._routes import NoJax\n"
+        "sys.meta_path.insert(0, NoJax())\n"
+        "from tests.helpers import *; from tutorial_lib import runtime, training\n"
+        "print(training.Trainer(runtime.best_strategy(), SMALL, VECTORS).run(1)['step'])\n"
+        "runtime.xla_strategy(1)",
+    )
+    assert done.stdout.endswith("[1]\n") and "pip install" in done.stderr.splitlines()[-1]
