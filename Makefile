@@ -25,7 +25,7 @@ check: lint ## Lint, types and the quick tests
 test: lint .venv-colab/ready ## Every test and lesson, then the core and one lesson on Colab's versions
 	$(BIN)/$(PYTEST) $(NBVAL) tests notebooks
 	.venv-colab/bin/$(PYTEST) $(NBVAL) -m "not slow" $(addprefix tests/test_,$(addsuffix .py,\
-		config runtime data losses replicas ordering training teaching tpu_trace xla audit)) notebooks/02_*.ipynb
+		config runtime data losses replicas ordering training teaching tpu_trace xla audit)) notebooks/01_*.ipynb
 
 test-extras: .venv/ready ## The tests that use Debian's chromium and dataset-fashion-mnist
 	$(BIN)/$(PYTEST) $(NBVAL) tests/test_browser.py tests/test_images.py notebooks/*_images.ipynb
@@ -45,8 +45,8 @@ colab: ## Self-contained notebooks in build/colab; with REPO=owner/name, badges 
 tpu-compile: .venv/ready .venv-tpu-compiler/ready ## Compile for v5e and v6e (Linux x86-64)
 	$(BIN)/python -m tools.tpu_compile .venv-tpu-compiler/bin/python $(if $(ALL),--all)
 
-tpu-rehearsal: .venv/ready ## Lesson 00 with the real TPU wheels and no chip (Linux x86-64)
-	$(BIN)/python -m tools.rehearse $(REHEARSAL_PYTHONS)
+tpu-rehearsal: .venv/ready ## The lessons in an environment like Colab's, with no chip (Linux x86-64)
+	$(BIN)/python -m tools.rehearse $(REHEARSAL_PYTHONS) $(if $(PART),--part $(PART))
 
 notebooks: .venv/ready ## Run the lessons' .py files and save them as .ipynb
 	$(BIN)/python -m tools.notebooks $(LESSONS)

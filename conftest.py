@@ -1,6 +1,7 @@
 """How the lessons are run under nbval."""
 
 import os
+import re
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -16,7 +17,9 @@ def pytest_runtestloop():
     """Lessons never download, and never resume or disturb a reader's run."""
     with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, TUTORIAL_RUNS=empty):
         if not _fashion.find(_fashion._DEBIAN, "images"):
-            os.environ.setdefault("FASHION_MNIST_DIR", empty)  # lesson 07 then uses the digits
+            os.environ.setdefault(
+                "FASHION_MNIST_DIR", empty
+            )  # the image lesson then uses the digits
         return (yield)
 
 
@@ -35,17 +38,21 @@ def pytest_runtest_setup(item):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """nbval never touches a widget, so each lesson gets one more cell that works its controls."""
+    """Each lesson's kernel goes on to the cells of its claims, and then works its controls."""
+    tests = Path(__file__).parent / "tests"
     last_cells = {item.path: item for item in items if item.path.suffix == ".ipynb"}
-    for last in last_cells.values():
-        code = (Path(__file__).parent / "tests" / "panel_extremes.py").read_text()
-        cell = nbformat.v4.new_code_cell(code + "\ntry_every_panel(globals())")
-        number = last.cell_num + 1
-        extra = type(last).from_parent(
-            last.parent,
-            name="panels",
-            cell_num=number,
-            cell=cell,
-            options={"check": False, "check_exception": False, "skip": False},
-        )
-        items.insert(items.index(last) + 1, extra)
+    for path, last in last_cells.items():
+        claims = (tests / "claims" / f"{path.stem}.py").read_text(encoding="utf-8")
+        cells = dict(re.findall(r"(?ms)^# %% (.*?)\n(.*?)(?=^# %%|\Z)", claims))
+        cells["panels"] = (tests / "panel_extremes.py").read_text() + "\ntry_every_panel(globals())"
+        place = items.index(last) + 1
+        items[place:place] = [
+            type(last).from_parent(
+                last.parent,
+                name=name,
+                cell_num=last.cell_num + number,
+                cell=nbformat.v4.new_code_cell(code),
+                options={"check": False, "check_exception": False, "skip": False},
+            )
+            for number, (name, code) in enumerate(cells.items(), start=1)
+        ]

@@ -6,7 +6,7 @@
 #     runtime_attributes:
 #       runtime_version: '2026.07'
 #   jupytext:
-#     cell_metadata_filter: tags,-all
+#     cell_metadata_filter: tags,cellView,jupyter,-all
 #     formats: ipynb,py:percent
 #     notebook_metadata_filter: accelerator,colab,kernelspec,jupytext,-jupytext.text_representation.jupytext_version
 #     text_representation:
@@ -24,35 +24,77 @@
 #
 # A TPU does not run your training step once. It runs one copy on each core, and each copy sees only
 # part of the batch. After this lesson you can say what each copy sees, what the copies share, and why
-# that changes how a WGAN-GP loss has to be written. You will also have trained one.
+# that changes how a loss has to be written. You will also have trained a WGAN-GP.
 #
 # You need to know Keras and what a GAN is. Allow 20 minutes; the cells compute for about one.
 #
-# The saved outputs in these lessons come from a CPU. None of them has been run on a TPU. The cell
-# below finds out what you have, and tells you.
+# The saved outputs in these lessons come from a CPU. None of them has been run on a TPU. The folded cell
+# below finds out what you have, and tells you. On Colab it may ask you to upload the project's ZIP file,
+# and it takes a few minutes to install TensorFlow.
 
-# %% tags=["setup"]
+# %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]
+# @title Set up: find the lessons' library and the TPU
 import importlib.util
+import os
 import subprocess
 import sys
 import tempfile
+import zipfile
+from pathlib import Path
 
-LIBRARY = ""  # where pip can fetch tutorial_lib, if it is not installed
+LIBRARY = ""  # the project's address, if `make colab REPO=owner/name` has written it here
+ROUTE = "auto"  # to the TPU; or "tensorflow", "jax", "cpu"
+PACKAGE = "tutorial_lib/__init__.py"
+
+
+def _from_address():
+    if LIBRARY:
+        pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", LIBRARY]
+        subprocess.run([*pip, "--target", folder := tempfile.mkdtemp()], check=True)
+        return folder
+    return None
+
+
+def _from_checkout():
+    return next((p for p in (Path.cwd(), *Path.cwd().parents) if (p / PACKAGE).is_file()), None)
+
+
+def _from_archive():
+    files = [p for p in Path.cwd().iterdir() if p.suffix.lower() in (".zip", ".whl")]
+    for path in sorted(filter(zipfile.is_zipfile, files), key=os.path.getmtime, reverse=True):
+        with zipfile.ZipFile(path) as archive:
+            if found := [name for name in archive.namelist() if Path(name).match(PACKAGE)]:
+                top, folder = min(found, key=len).removesuffix(PACKAGE), tempfile.mkdtemp()
+                ours = [n for n in archive.namelist() if n.startswith(f"{top}tutorial_lib/")]
+                archive.extractall(folder, ours)
+                print(f"Using the library in {path.name}.")
+                return Path(folder, top)
+    return None
+
+
+def _from_upload():
+    try:
+        from google.colab import files
+    except ImportError:
+        return None
+    if "KAGGLE_KERNEL_RUN_TYPE" not in os.environ:
+        print('Pick the ZIP file of this project, as from GitHub\'s "Download ZIP", or its wheel.')
+        files.upload()
+    return _from_archive()
+
+
 if not importlib.util.find_spec("tutorial_lib"):
-    if not LIBRARY:
+    if not (home := _from_address() or _from_checkout() or _from_archive() or _from_upload()):
         raise ModuleNotFoundError(
-            "tutorial_lib is missing. In the project's folder, `make lessons` opens the lessons "
-            "locally, `make colab` writes notebooks to upload, and `make colab REPO=owner/name` "
-            "makes them fetch the library from GitHub."
+            f"tutorial_lib is missing. Put the project's ZIP file or wheel in {Path.cwd()}, and run "
+            "this cell again. Or, in the project's folder, `make colab` writes notebooks that carry "
+            "the library, and `make colab REPO=owner/name` makes them fetch it from GitHub."
         )
-    folder = tempfile.mkdtemp()
-    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder]
-    subprocess.run([*pip, LIBRARY], check=True)
-    sys.path.insert(0, folder)
+    sys.path.insert(0, str(home))
 
 from tutorial_lib import bootstrap
 
-bootstrap.setup(require_tpu=False)  # True: stop with an error if no TPU works
+bootstrap.setup(require_tpu=False, route=ROUTE)  # True: stop with an error if no TPU works
 with bootstrap.quiet():
     import tensorflow as tf
 
@@ -70,8 +112,10 @@ four = cpu_strategy(4)  # must come before the first tensor: it splits the CPU i
 # ## One batch, four means
 #
 # A **strategy** decides where a function runs. This one runs it on four **replicas**: four copies of
-# the computation, each on its own device. Here the devices are logical CPUs, slices of your own
-# processor. They bring no speed, but they divide the work as TPU cores do.
+# the computation, each on its own device. The devices here are **logical CPUs**, which means that
+# TensorFlow treats your one processor as several. That brings no speed, but it divides the work as TPU
+# cores do. The strategy is a `tf.distribute.MirroredStrategy`, TensorFlow's class for several CPUs or GPUs
+# in one machine. Its counterpart for a TPU is `TPUStrategy`.
 #
 # We hand the strategy one batch of eight numbers, and ask for the mean. `experimental_distribute_dataset`
 # deals the batch out, `run` calls a function once on each replica, and `experimental_local_results`
@@ -85,7 +129,6 @@ shards = next(iter(four.experimental_distribute_dataset(dataset)))
 means = four.experimental_local_results(four.run(tf.reduce_mean, (shards,)))
 for replica, shard in enumerate(four.experimental_local_results(shards)):
     print(f"replica {replica} sees {shard.numpy()}, and its mean is {means[replica]}")
-assert np.allclose(means, [1.5, 3.5, 5.5, 7.5])
 
 # %% [markdown]
 # The mean of the batch is 4.5, and no replica got it. The strategy cut the **global batch** into
@@ -116,62 +159,39 @@ widgets.show(plots.replica_diagram(replicas=4, global_batch_size=8))
 # The lessons use three letters throughout: $N$ replicas, a global batch of $B$ examples, and shards of
 # $b = B/N$ examples.
 #
-# The all-reduce is a sum, not a mean. So if the loss you want is the mean of $B$ per-example losses
-# $\ell_i$, each replica must compute its *share* of that mean, and the shares must add up:
+# The optimizer's all-reduce is a sum, not a mean. So if the loss you want is the mean of $B$ per-example
+# losses $\ell_i$, each replica must compute its **share** of that mean, and the shares must add up:
 #
 # $$\frac{1}{B}\sum_{i=1}^{B} \ell_i \;=\; \sum_{\text{replicas}} \Big(\frac{1}{B} \sum_{i \in \text{shard}} \ell_i\Big)$$
 #
 # By hand: replica 0 holds 1 and 2, so its share is 3/8. The others have 7/8, 11/8 and 15/8. Together
-# that is 36/8 = 4.5. Here is the library's function for a share, and the same sum done by the strategy.
+# that is 36/8 = 4.5. Here is the library's function for a share.
 
 # %%
 source.show(losses.global_mean)
+
+# %% [markdown]
+# Now the strategy does the same sum. `reduce` adds the replicas' values, and gives the total to the host.
 
 # %%
 shares = four.run(losses.global_mean, (shards, 8))
 total = four.reduce("SUM", shares, axis=None)
 print("shares:", np.array(four.experimental_local_results(shares)), " sum:", total.numpy())
-assert total == 4.5
-
-# %% [markdown]
-# ## WGAN-GP in brief
-#
-# The **Wasserstein distance** $W$ between real and fake data is how far, on average, the fake points
-# must move to lie where the real ones are, if you move them as cheaply as you can.
-#
-# A WGAN estimates it with a **critic** $f$, a network that gives each example a score. The score is any
-# real number, not a probability. The critic tries to widen the **gap**: the mean score of real examples
-# less the mean score of fakes. It could widen the gap for ever just by multiplying its scores, so its
-# **slope** $\lVert\nabla_x f\rVert$ has to be limited. If the slope is at most 1 everywhere, the widest
-# possible gap is $W$.
-#
-# WGAN-GP limits the slope with a **gradient penalty** of weight $\lambda$, taken at points $\hat x$
-# picked at random between a real and a fake example:
-#
-# $$L_\text{critic} = \operatorname{mean}\Big[\,\lambda\,\big(\lVert\nabla f(\hat x)\rVert - 1\big)^2 - \big(f(\text{real}) - f(\text{fake})\big)\Big]
-# \qquad L_\text{generator} = \operatorname{mean}\big[-f(\text{fake})\big]$$
-#
-# The penalty pulls towards 1 from both sides, because the best such critic has a slope of exactly 1 all
-# the way from a fake point to the place where it should move.
-#
-# The critic takes several steps, five by default, for each step of the generator. When these lessons
-# count steps, they count the generator's. In code, $\lambda$ is `gp_weight`, and both means are
-# `global_mean`:
-
-# %%
-source.show(losses.critic_loss, losses.generator_loss)
 
 # %% [markdown]
 # ## One replica or eight, the same training
 #
-# If the shares are right, the number of replicas should change nothing but the speed. That is easy to
-# test. The library's training loop, `Trainer`, draws each global batch from the seed and the step
-# number, and only then cuts it into shards, so one replica and eight see the same numbers. A `Config`
-# holds its settings; the default $\lambda$ is 10, as in the WGAN-GP paper.
+# If the shares are right, and no layer mixes examples, the number of replicas should change nothing but the speed. Let us test that on a
+# real GAN. A **WGAN-GP** is a GAN whose discriminator, now called the **critic**, gives each example a score
+# instead of a probability. [Lesson 01](01_why_wasserstein.ipynb) explains why. For now it is enough to know
+# that the critic takes several updates for each update of the generator, and that these lessons call one
+# such round a **step**.
 #
-# We take three steps with plain SGD, on a ring of eight small clusters, and compare how far every
-# weight of both networks moved. Most of the wait is TensorFlow **tracing** the step: running the Python
-# once for each replica to record it as a graph.
+# The library's training loop is the `Trainer`, and a `Config` holds its settings. It draws each global
+# batch from the seed and the step number, and only then cuts it into shards, so one replica and eight see
+# the same numbers. We take three steps with plain SGD, on a ring of eight small clusters, and compare how
+# far every weight of both networks moved. Most of the wait is TensorFlow **tracing** the step: running the
+# Python once for each replica to record it as a graph.
 
 
 # %%
@@ -188,7 +208,6 @@ def movement(replicas):
 on_one, on_eight = movement(1), movement(8)
 difference = np.linalg.norm(on_eight - on_one) / np.linalg.norm(on_one)
 print(f"{on_one.size:,} weights; the two movements differ by {difference:.0e} of their size")
-assert difference < 1e-3
 
 # %% [markdown]
 # What is left is rounding: float32 sums depend slightly on their order. Over hundreds of steps a GAN
@@ -196,23 +215,20 @@ assert difference < 1e-3
 #
 # ## A first run, on your best device
 #
-# `best_strategy()` gives a `tf.distribute.TPUStrategy` if a TPU works, and otherwise a `MirroredStrategy`
-# over your GPUs or CPU replicas. The training code is the same for all three.
-#
-# `Config.for_data` has settings tuned for one data set. For the ring they are $\lambda = 0.1$, $B = 128$,
-# and a learning rate that falls over the run. Watch the blue points find the ring.
+# `best_strategy()` gives the TPU if the set-up cell found a way to it, and otherwise your GPUs or two CPU
+# replicas. The training code is the same for all of them. `Config.for_data` has settings that were tuned
+# for one data set, with a learning rate that falls over the run.
 
 # %%
 ring = data.load("8gaussians")
 trainer = Trainer(best_strategy(), Config.for_data("8gaussians"), ring)
 
 
+# %% cellView="form" jupyter={"source_hidden": true}
+# @title Drawing: train in ten parts, and draw the samples after each
 def learn_the_ring(steps=4000, learning_rate=0.005, critic_steps=5, seed=0):
-    trainer.reset(
-        trainer.config.replace(
-            steps=steps, learning_rate=learning_rate, critic_steps=critic_steps, seed=seed
-        )
-    )
+    settings = {"learning_rate": learning_rate, "critic_steps": critic_steps, "seed": seed}
+    trainer.reset(trainer.config.replace(steps=steps, **settings))
     while trainer.step < steps:
         history = trainer.run(steps // 10, progress=False)
         fake = trainer.sample(2000)
@@ -227,33 +243,24 @@ def learn_the_ring(steps=4000, learning_rate=0.005, critic_steps=5, seed=0):
         yield fig
 
 
+# %% [markdown]
+# Watch the blue points find the ring. The chart beside them shows the **gap**: how much higher the critic
+# scores real points than fakes, on average.
+
+# %%
 widgets.show(learn_the_ring())
-first_history, first_samples = trainer.history, trainer.sample(2000)
 
 # %% [markdown]
+# The gap falls as the fakes improve, because the critic can no longer tell them from real points.
+#
 # A sample counts as on a cluster if it lies within 0.15 of the centre, and a cluster counts as found if
 # it has at least 5% of the samples. The few points between clusters will never quite go: the generator
 # is a continuous function, so it cannot jump from one cluster to the next.
 #
-# The gap falls as the fakes improve. The critic's loss is the weighted penalty less the gap, so a negative
-# critic loss that rises towards zero is what a healthy run looks like.
-
-# %%
-found = quality.mode_coverage(first_samples, data.centres("8gaussians"))
-gap, critic_loss = first_history["gap"], first_history["critic_loss"]
-print(f"gap: {gap[:8].mean():.3f} in the first 200 steps, {gap[-8:].mean():.3f} in the last 200")
-print(f"critic loss: {critic_loss[:8].mean():.3f}, then {critic_loss[-8:].mean():.3f}")
-assert found.modes == 8 and found.on_target >= 0.9
-assert gap[-8:].mean() < gap[:8].mean() / 2 and critic_loss[:8].mean() < 0
-
-# %% [markdown]
 # ## Explore
 #
-# The panel calls the function above. Training starts when you press the button; the stop button in
-# the notebook's toolbar interrupts it.
-#
-# - Set `steps` to 500. What comes first: the shape of the ring, or the separate clusters?
-# - Set `critic_steps` to 1. Each step is quicker. Are the samples as good, and does the gap still tell you?
+# The panel makes the same run with other settings, and starts when you press its button. To interrupt it,
+# use the stop button in Jupyter's toolbar, or Runtime > Interrupt execution in Colab.
 
 # %%
 panel = widgets.Panel(
@@ -267,6 +274,23 @@ panel = widgets.Panel(
 panel
 
 # %% [markdown]
+# **Try** 500 steps. Where are the samples that miss a cluster?
+#
+# <details><summary>Answer</summary>
+#
+# Most of them lie on the circle, between two clusters. The generator has learnt the outline better than the gaps in it.
+#
+# </details><br>
+#
+# **Try** 500 steps again, now with a learning rate of 0.0002, which is a usual one for GANs. Do the samples find the clusters?
+#
+# <details><summary>Answer</summary>
+#
+# No, far fewer of them land on a cluster. Rates like that are meant for runs of many thousands of steps. These lessons use higher
+# ones, so that small networks learn while you watch.
+#
+# </details>
+#
 # ## Exercise
 #
 # Do the strategy's first job yourself. Given a global batch, return the shard that one replica sees.
@@ -293,17 +317,19 @@ passed = exercises.check("shard", my_shard)
 #
 # ## On a TPU
 #
-# The saved ring was trained on two CPU replicas. Your own run uses a TPU if the set-up cell found one
-# that works. What follows is documented or expected; we have not measured it on a TPU.
+# The saved ring was trained on two CPU replicas. What follows is documented or expected; we have not
+# measured it on a TPU.
 #
+# - **The step is compiled.** A compiler called **XLA** turns the traced graph into a program for the chip,
+#   and each new shape of input is compiled again. The `Trainer` keeps every batch the same size.
+# - **There are two routes to the chip.** `TPUStrategy` needs a TensorFlow built for TPUs, which Colab does
+#   not come with. Colab does come with JAX, another library built on XLA, and ours can have JAX's runtime run the program that
+#   TensorFlow wrote. The set-up cell tries the routes and says which one it took. You write only TensorFlow.
 # - **Colab's TPU has one replica; Kaggle's has eight.** With $N = 1$ a shard is the whole batch, so a
-#   wrong loss looks right until the code moves to a larger machine. That is why the lessons compare
+#   loss that takes a shard's mean looks right until the code moves to a larger machine. That is why the lessons compare
 #   replica counts on logical CPUs, whatever else you have.
-# - **The step is compiled.** It must run inside a `tf.function`, and each new shape is compiled again.
-#   The `Trainer` keeps every batch the same size.
-# - **Matrix products use bfloat16 by default,** a format with two to three significant digits. Expect
-#   a TPU to agree with a CPU to about a percent, not to a millionth.
-# - **This model is probably too small to gain.** Starting a step on a TPU can take longer than doing it here.
+# - **Matrix products round their inputs to bfloat16,** a format with two to three significant digits. Expect
+#   one step on a TPU to agree with a CPU to a few percent, not to a millionth.
 #
 # ## Checklist for your own code
 #
@@ -313,7 +339,6 @@ passed = exercises.check("shard", my_shard)
 # - Compare a few SGD steps on one replica and on eight before you trust a long run. Give both the same
 #   examples and noise: draw them for the global batch, then cut them into shards.
 #
-# **References.** Arjovsky, Chintala and Bottou, *Wasserstein GAN* (arXiv 1701.07875). Gulrajani and
-# others, *Improved Training of Wasserstein GANs* (arXiv 1704.00028), the source of the penalty and the ring.
+# **Reference.** The ring is from Gulrajani and others, *Improved Training of Wasserstein GANs* (arXiv 1704.00028).
 #
-# **Next:** [01 · What should each replica divide by?](01_loss_aggregation.ipynb)
+# **Next:** [01 · Why Wasserstein?](01_why_wasserstein.ipynb)

@@ -409,6 +409,21 @@ WRONG = {
         "tpu_trace",
         "PyFunc",
     ),
+    "square_of_the_mean": (
+        plain(price=lambda s: tf.reduce_mean(s - 1) ** 2 + 0 * s),
+        "penalty",
+        "pooled",
+    ),
+    "norm_of_the_mean": (
+        plain(norm=lambda g: norms(tf.reduce_mean(g, 0, keepdims=True) + 0 * g)),
+        "penalty",
+        "pooled",
+    ),
+    "root_of_the_mean_square": (
+        plain(norm=lambda g: tf.sqrt(tf.reduce_mean(norms(g) ** 2)) + 0 * norms(g)),
+        "penalty",
+        "pooled",
+    ),
     "reads_a_value": (plain(price=lambda s: (s.numpy() - 1) ** 2), "runs", "numpy"),
     "unwatched": (plain(gradient=lambda c, p: None), "runs", "None"),
     "global_sized_noise": (plain(noise=lambda _: tf.random.normal([120, LATENT])), "runs", "shard"),
@@ -429,6 +444,11 @@ WRONG = {
         "ignores the optimizer",
     ),
     "returns_no_step": (lambda *_: None, "runs", "step(real)"),
+    "left_frozen": (
+        lambda g, c, *rest: setattr(c, "trainable", False) or plain()(g, c, *rest),
+        "runs",
+        "trainable = False",
+    ),
 }
 
 

@@ -1,8 +1,10 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import jupytext
 import keras
 import numpy as np
 
@@ -34,6 +36,11 @@ def dense(kernel, bias=None):
         return model
 
     return build
+
+
+def solutions(lesson):
+    prose = "\n".join(cell.source for cell in jupytext.read(lesson).cells)
+    return re.findall(r"<summary>Solution</summary>\s*```python\n(.*?)```", prose, re.S)
 
 
 def python(*arguments, env=ENV, **options):

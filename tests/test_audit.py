@@ -7,7 +7,7 @@ from tests import audit_cases as cases
 from tests.helpers import ROOT
 from tests.test_layers import imported
 from tutorial_lib import faults
-from tutorial_lib.audit import audit_step
+from tutorial_lib.audit import _tpu_trace, audit_step
 from tutorial_lib.report import NOT_CHECKED, PASS
 
 QUICK = {"plain", "keras_model", "mean_penalty", "other_latent_dim", "op_seed"}
@@ -75,6 +75,13 @@ def test_an_update_inside_a_traced_loop_is_explained_with_its_traceback():
     assert report.failed == ["runs"] and "Python loop" in report["runs"].fix
     assert "audit_cases.py" in report["runs"].traceback
     assert report["penalty"].status == NOT_CHECKED
+
+
+def test_if_the_traces_private_apis_move_only_that_check_is_not_made(monkeypatch):
+    monkeypatch.setattr(_tpu_trace, "ImportFunction", None)
+    report = audit(cases.plain(), replicas=1)
+    assert report.ok and report["penalty"].status == PASS
+    assert report["tpu_trace"].status == NOT_CHECKED and "moved" in report["tpu_trace"].measured
 
 
 class FreshDropout(keras.layers.Layer):

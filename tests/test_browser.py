@@ -25,7 +25,7 @@ pytestmark = [
     pytest.mark.skipif(not CHROMIUM, reason="no Chromium on PATH; install it, or set CHROMIUM"),
 ]
 
-CHOSEN = sorted((ROOT / "notebooks").glob(os.environ.get("BROWSER_LESSONS", "02") + "_*.ipynb"))
+CHOSEN = sorted((ROOT / "notebooks").glob(os.environ.get("BROWSER_LESSONS", "03") + "_*.ipynb"))
 SETTINGS = {
     "notebook-extension/tracker": '{"windowingMode": "none"}',  # keep every cell in the page
     "apputils-extension/themes": '{"theme": "JupyterLab Dark"}',

@@ -1,8 +1,10 @@
 import errno
+import functools
 import json
 import shutil
 
 import filelock
+import keras
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,8 +12,10 @@ from hypothesis import strategies as st
 
 from tests.helpers import ROOT, SMALL, VECTORS, dense, python
 from tutorial_lib.checkpoints import _file, saved_config, train_in_folder
+from tutorial_lib.data import load
 from tutorial_lib.runtime import cpu_strategy
 from tutorial_lib.training import Trainer
+from tutorial_lib.training._programs import Programs
 
 CONFIG = SMALL.replace(steps=20, schedule="cosine")
 FIXTURES = ROOT / "tests/fixtures"
@@ -190,6 +194,87 @@ def test_a_format_1_folder_resumes_whole(name, tmp_path):
         np.testing.assert_allclose(trainer.sample(20), known["samples"], atol=1e-4)
 
 
+@pytest.mark.parametrize("after", [10, 12])
+def test_an_interrupt_at_any_step_leaves_the_history_of_an_unbroken_run(
+    finished, trainer, tmp_path, monkeypatch, after
+):
+    train = Programs.train
+
+    def interrupted(self, config, examples, rows, first, steps):
+        result = train(self, config, examples, rows, first, 1)
+        if first + 1 == after:
+            raise KeyboardInterrupt
+        return result
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Programs, "train", interrupted)
+        train_in_folder(trainer, tmp_path)
+    train_in_folder(trainer, tmp_path)
+    assert_same_end(tmp_path, finished)
+
+
+def test_the_readers_copies_are_never_pruned_and_never_resumed_from(folder, trainer):
+    copies = ["step-best.npz", "step-000000010 (1).npz", "step-000000001.npz", "step-999999999.npz"]
+    for name in copies:
+        shutil.copy(folder / "checkpoints/step-000000010.npz", folder / "checkpoints" / name)
+    trainer.adjust(steps=30)
+    seen = []
+    train_in_folder(trainer, folder, checkpoint_every=5, on_row=lambda t: seen.append(t.step))
+    own = [f"step-0000000{step}.npz" for step in (20, 25, 30)]
+    assert {path.name for path in (folder / "checkpoints").iterdir()} == {*copies, *own}
+    assert seen == [25, 30]
+
+
+def test_config_json_holds_only_settings_that_ran(folder, trainer, capsys):
+    for steps, rate, saved in ((4, 0.5, (20, 0.01)), (25, 0.02, (25, 0.02))):
+        trainer.adjust(steps=steps, learning_rate=rate)
+        train_in_folder(trainer, folder)
+        settings = json.loads((folder / "config.json").read_text())
+        assert (settings["steps"], settings["learning_rate"]) == saved
+        assert saved_config(folder).steps == saved[0]
+    printed = capsys.readouterr().out
+    assert "already at step 20" in printed and "of 4" not in printed
+
+
+def nested_critic(activation="relu", slope=0.2, rate=0.1, factor=1):
+    inner = keras.Sequential([keras.layers.Dense(4, activation), keras.layers.Dropout(rate)])
+    rest = [keras.layers.LeakyReLU(slope), keras.layers.Lambda(lambda x: x * factor)]
+    return keras.Sequential([keras.Input((3,)), inner, *rest, keras.layers.Dense(1)])
+
+
+def test_a_network_that_differs_anywhere_is_refused_by_name(tmp_path):
+    def train(**changes):
+        critic = functools.partial(nested_critic, **changes)
+        train_in_folder(
+            Trainer(cpu_strategy(1), SMALL.replace(steps=1), VECTORS, critic=critic), tmp_path
+        )
+
+    train()
+    train()
+    for changes, difference in [
+        ({"activation": "tanh"}, "Dense had activation='relu', not 'tanh'"),
+        ({"slope": 0.9}, "negative_slope=0.2, not 0.9"),
+        ({"rate": 0.9}, "rate=0.1, not 0.9"),
+        ({"factor": 2}, "computes something else"),
+    ]:
+        with pytest.raises(ValueError, match=f"different critic .*{difference}"):
+            train(**changes)
+
+
+def test_a_format_1_folder_of_12_bit_pictures_resumes_and_says_what_changed(tmp_path):
+    """Saved at step 4 by the release that read them as nearly black. Never make it again."""
+    folder = shutil.copytree(FIXTURES / "run_v1_12_bit", tmp_path / "run")
+    config = saved_config(folder).replace(steps=6)
+    with pytest.warns(UserWarning, match="guess"):
+        pictures = load(FIXTURES / "pictures_12_bit")
+    with pytest.raises(ValueError, match="different data"):
+        train_in_folder(Trainer(cpu_strategy(1), config, pictures[::-1]), folder)
+    trainer = Trainer(cpu_strategy(1), config, pictures)
+    with pytest.warns(UserWarning, match="now reads differently"):
+        train_in_folder(trainer, folder)
+    assert trainer.history["step"].tolist() == [2, 4, 6] and trainer.data.max() > 0.99
+
+
 @pytest.mark.slow
 def test_the_exported_generator_needs_only_keras(tmp_path):
     images = np.random.default_rng(0).uniform(-1, 1, (20, 9, 6, 1))
@@ -203,3 +288,13 @@ def test_the_exported_generator_needs_only_keras(tmp_path):
     np.testing.assert_allclose(
         np.load(tmp_path / "out.npy"), trainer.generator(np.ones((3, 8))), atol=1e-2
     )
+
+
+@pytest.mark.parametrize("folder", ["/content/drive/MyDrive/runs", "/content/mine/My Drive/a"])
+def test_a_folder_on_an_unmounted_drive_is_refused(trainer, folder, monkeypatch):
+    monkeypatch.setattr("os.path.ismount", lambda _: False)
+    monkeypatch.setattr("pathlib.Path.mkdir", lambda *_, **__: pytest.fail("it made the folder"))
+    with pytest.raises(ValueError, match=r"not mounted.*drive.mount"):
+        train_in_folder(trainer, folder)
+    monkeypatch.setattr("os.path.ismount", lambda _: True)
+    assert saved_config(folder) is None

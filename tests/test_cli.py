@@ -3,6 +3,7 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 from sklearn.datasets import load_digits
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -28,6 +29,15 @@ def test_train_writes_a_whole_run_folder_and_resumes_with_its_settings(tmp_path,
     assert (settings["format_version"], settings["seed"], settings["steps"]) == (1, 3, 8)
     with (out / "history.csv").open() as file:
         assert [row["step"] for row in csv.DictReader(file)] == ["4", "6", "8"]
+
+
+@pytest.mark.parametrize("out", [".", "run"])
+def test_a_run_inside_its_data_folder_resumes(tmp_path, capsys, out):
+    for number in range(6):
+        Image.fromarray(np.full((8, 8), 100 * number, np.uint16)).save(tmp_path / f"{number}.png")
+    flags = ["--data", tmp_path, "--out", tmp_path / out, "--value-range", 0, 500, "--replicas", 1]
+    assert [train(*flags, "--steps", steps) for steps in (1, 2)] == [0, 0]
+    assert "Resuming from step 1 of 2" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,14 @@
+import os
 import shutil
+import sys
+import zipfile
 
 import jupytext
 import nbformat
 import pytest
 
 from tests.helpers import LESSONS, ROOT, python
-from tools import colab
+from tools import colab, rehearse
 
 
 def run_bare(code, folder):
@@ -25,6 +28,61 @@ def test_a_notebook_with_no_library_says_what_to_do(tmp_path):
     )
     error = run_bare(cell, tmp_path).stderr.splitlines()[-1]
     assert "`make colab`" in error and "`make colab REPO=owner/name`" in error
+
+
+def found_by_the_cell(folder, before=""):
+    cell = set_up_cell(jupytext.read(LESSONS[0])).partition("bootstrap.setup(")[0]
+    done = run_bare(f"{before}\n{cell}\nprint(bootstrap.__file__)", folder)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "top"),
+    [("project-main (1).zip", "project-main/"), ("Kurs Ü.ZIP", "a/b c/"), ("lessons-1.0.whl", "")],
+)
+def test_the_newest_archive_that_holds_the_library_is_used(tmp_path, name, top):
+    rehearse.write_zip(tmp_path / "old.zip")
+    os.utime(tmp_path / "old.zip", (0, 0))
+    rehearse.write_zip(tmp_path / name, top)
+    (tmp_path / "half-downloaded.zip").write_bytes((tmp_path / name).read_bytes()[:999])
+    with zipfile.ZipFile(tmp_path / "pictures.zip", "w") as other:
+        other.writestr("a.png", "")
+    printed = found_by_the_cell(tmp_path)
+    assert f"library in {name}" in printed and f"{top}tutorial_lib/bootstrap" in printed
+
+
+def test_the_checkout_comes_before_an_archive(tmp_path):
+    shutil.copytree(ROOT / "tutorial_lib", tmp_path / "tutorial_lib")
+    (tmp_path / "notebooks").mkdir()
+    rehearse.write_zip(tmp_path / "notebooks/project.zip")
+    assert found_by_the_cell(tmp_path / "notebooks").startswith(f"{tmp_path}/tutorial_lib")
+
+
+def test_on_colab_it_asks_for_the_zip(tmp_path):
+    rehearse.write_zip(tmp_path / "on the laptop")
+    colab_stand_in = (
+        "import os, sys, types\n"
+        "files = types.SimpleNamespace(upload=lambda: os.rename('on the laptop', 'up.zip'))\n"
+        "sys.modules['google'] = sys.modules['google.colab'] = types.SimpleNamespace(files=files)"
+    )
+    printed = found_by_the_cell(tmp_path, colab_stand_in)
+    assert printed.startswith("Pick the ZIP") and "library in up.zip" in printed
+
+
+def test_make_colab_needs_no_package(tmp_path):
+    done = python("-S", "-m", "tools.colab", cwd=tmp_path)
+    assert done.returncode == 0 and len(list(tmp_path.glob("build/colab/*"))) == len(LESSONS)
+
+
+@pytest.mark.slow
+def test_a_lesson_runs_from_the_zip_by_way_of_jaxs_runtime(tmp_path):
+    """XLA's CPU device stands in for the chip, and rounds products as a TPU would."""
+    rehearse.write_zip(tmp_path / "project-main.zip")
+    printed = rehearse.run_lesson(
+        sys.executable, "03", tmp_path, rehearse.stand_in(1, True), route="jax", offline=False
+    )
+    assert "the TPU works by way of JAX's runtime" in printed and "as the formula says" in printed
 
 
 def test_each_self_contained_notebook_carries_the_whole_library(tmp_path):

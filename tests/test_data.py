@@ -1,12 +1,19 @@
+import copy
 import io
+import zipfile
 
 import numpy as np
 import pytest
+import scipy.sparse
+import tensorflow as tf
 from hypothesis import given
+from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.spatial.distance import cdist
 
 from tutorial_lib.data import centres, load
+
+pytestmark = pytest.mark.filterwarnings("ignore:Shape .10, 6, 5. is read", "ignore:Only x_train")
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (10, 6, 5), dtype=np.uint8)
 SCALED = (PIXELS / 127.5 - 1)[..., None]
@@ -57,6 +64,94 @@ def test_loading_twice_changes_nothing(images):
     np.testing.assert_array_equal(load(once[1:]), once[1:])
 
 
+BRIGHT = np.random.default_rng(0).integers(140, 256, (10, 6, 6), dtype=np.uint8)
+
+
+def shuffled_in_place(images):
+    np.random.default_rng(0).shuffle(images := images.copy())
+    return images
+
+
+KEEP_THE_TYPE = [copy.deepcopy, np.ndarray.copy, shuffled_in_place, lambda x: x[[3, 1], ::2]]
+KEEP_THE_TYPE += [lambda x: x.astype(float), lambda x: x.reshape(10, -1).reshape(10, 6, 6, 1)]
+LOSE_THE_TYPE = [np.array, np.random.default_rng(0).permutation, lambda x: np.concatenate([x, x])]
+
+
+@pytest.mark.parametrize("change", [*KEEP_THE_TYPE, *LOSE_THE_TYPE, tf.constant])
+def test_bright_bytes_are_scaled_once_however_they_are_copied(change, recwarn):
+    changed = change(load(BRIGHT))
+    np.testing.assert_array_equal(load(changed), changed)
+    assert not recwarn
+
+
+@pytest.mark.parametrize("change", KEEP_THE_TYPE)
+def test_bright_floats_are_scaled_once_or_the_guess_is_told(change):
+    once = load(BRIGHT / 256)
+    changed = change(once)
+    np.testing.assert_array_equal(load(changed), changed)
+    with pytest.warns(UserWarning, match=r"guess.*value_range=\(-1, 1\)"):
+        load(np.array(once))
+
+
+def test_new_values_are_scaled_again():
+    once = load(PIXELS)
+    in_place, assigned = once.copy(), np.empty_like(once)
+    in_place += 1
+    in_place /= 2
+    assigned[:] = PIXELS[..., None] / 255
+    flat = load(PIXELS.reshape(10, -1))
+    for raw in ((once + 1) / 2, in_place, assigned, flat.reshape(10, 6, 5, 1)):
+        np.testing.assert_allclose(load(raw), SCALED, atol=1e-6)
+
+
+def test_what_could_be_a_time_series_is_told_how_it_was_read():
+    series = np.random.default_rng(0).random((100, 24, 6))
+    with pytest.warns(UserWarning, match="read as grey images, and scaled.*reshape"):
+        load(series)
+    np.testing.assert_allclose(load(series.reshape(100, -1)).ravel(), series.ravel(), rtol=1e-6)
+
+
+@given(st.sampled_from([np.uint8, np.int8, np.uint16, np.int16, np.float16]), st.data())
+def test_an_arrays_own_extremes_are_a_value_range(dtype, data):
+    finite = {"allow_nan": False, "allow_infinity": False} if dtype == np.float16 else None
+    images = data.draw(arrays(dtype, (2, 5, 5), elements=finite, unique=True))
+    scaled = load(images, value_range=(images.min(), images.max()))
+    assert (scaled.min(), scaled.max()) == pytest.approx((-1, 1), abs=1e-5)
+
+
+@pytest.mark.parametrize("batch", [0, 4, 5])
+def test_a_finite_dataset_loads_like_its_array(batch):
+    dataset = tf.data.Dataset.from_tensor_slices(PIXELS[..., None]).filter(lambda _: True)
+    dataset = dataset.batch(batch, drop_remainder=batch == 5) if batch else dataset
+    np.testing.assert_allclose(load(dataset), SCALED, atol=1e-6)
+    assert load(tf.data.Dataset.from_tensor_slices(np.ones((9, 2))).batch(4)).shape == (9, 2)
+
+
+def test_datasets_that_cannot_be_loaded_say_why(monkeypatch):
+    monkeypatch.setattr("tutorial_lib.data._arrays.MAX_UNCOUNTED", 10)
+    slices = tf.data.Dataset.from_tensor_slices
+    for dataset, message in [
+        (slices((PIXELS, np.arange(10))), r"no labels.*map\(lambda x, y: x\)"),
+        (slices(PIXELS).repeat(), "never ends"),
+        (slices(PIXELS).repeat().filter(lambda _: True), "no known length"),
+        (slices(PIXELS).repeat(10**8), "4 GiB"),
+        (slices([5, 6]).map(lambda side: tf.zeros([side, side])), "differ in shape"),
+        (slices(PIXELS).take(0), "empty"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            load(dataset)
+
+
+def test_a_sparse_matrix_loads_whole_and_arrays_left_out_are_named(tmp_path):
+    matrix = scipy.sparse.random(100, 20, 0.2, format="csr", dtype=np.float32, random_state=0)
+    scipy.sparse.save_npz(tmp_path / "sparse.npz", matrix)
+    for source in (matrix, tmp_path / "sparse.npz"):
+        np.testing.assert_array_equal(load(source), matrix.toarray())
+    np.savez(tmp_path / "points.npz", x=np.ones(5), y=np.ones(5))
+    with pytest.warns(UserWarning, match="Only x is read.*not y"):
+        load(tmp_path / "points.npz")
+
+
 def test_vectors_keep_their_values_and_the_input_is_untouched():
     assert load([[1, 200], [3, 4]]).tolist() == [[1, 200], [3, 4]]
     assert load([1, 2, 3]).shape == (3, 1)
@@ -86,6 +181,9 @@ def test_an_unclear_range_is_asked_for():
         ([[1, 2], [3]], "differ in shape"),
         ([["a"]], "real numbers"),
         (None, "real numbers"),
+        (np.ma.masked_equal([[1, -9999]], -9999), "masked"),
+        ([np.ma.masked_equal([1, -9999], -9999)], "masked"),
+        ((PIXELS, np.arange(10)), "takes no labels"),
         (np.zeros((4, 3, 8, 8)), "transpose"),
         (np.zeros((28, 28, 3)), "ambiguous"),
         (np.zeros((2, 300, 300)), "256 pixels"),
@@ -115,7 +213,14 @@ def test_bad_files_are_named_and_never_unpickled(tmp_path):
         header, {"descr": "|u1", "fortran_order": False, "shape": (10**9, 28, 28)}
     )
     (tmp_path / "huge.npy").write_bytes(header.getvalue())
+    np.savez_compressed(tmp_path / "damaged.npz", x=PIXELS // 64)
+    whole = (tmp_path / "damaged.npz").read_bytes()
+    (tmp_path / "damaged.npz").write_bytes(whole[:70] + b"\xff" * 20 + whole[90:])
+    with zipfile.ZipFile(tmp_path / "pictures.npz", "w") as archive:
+        archive.writestr("a.png", "x")
     causes = {
+        "damaged.npz": "decompressing",
+        "pictures.npz": "unpack it",
         "objects.npy": "unpickled",
         "two.npz": "'a', 'b'",
         "empty.npy": "",

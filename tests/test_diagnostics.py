@@ -47,6 +47,8 @@ BROKEN = [
     ("replica_drift", {"weight_drift": T / 100}),
     ("repeated_noise", {"noise_spread": 0 * T}),
     ("repeated_noise", {"noise_mean": ONES / 7}),
+    ("frozen", {"critic_loss": 10 + np.sin(99 * T) / 1e3, "generator_loss": 0 * T}),
+    ("high_critic_loss", {"critic_loss": 400 + 90 * np.sin(99 * T)}),
     ("saturated_clipping", {"clipped_share": 0.9 * ONES}),
     ("unconstrained_critic", {"slope_mean": 1 + 2_000 * T, "gap": 400 * T}),
     ("weak_critic", {"gap": ONES / 100, "distance_bound": ONES}),
@@ -85,13 +87,15 @@ def test_rows_of_text_with_holes_read_like_clean_columns():
 
 def test_an_empty_or_short_history_is_unchecked_not_healthy():
     assert set(diagnose({"step": []}).unchecked) == set(diagnostics.NAMES)
+    assert str(diagnose({"d_loss": [None] * 20})).startswith("Nothing could be checked.")
     assert "10 or more" in diagnose({"gap": [1, 2]}).unchecked["diverging"]
 
 
 @pytest.mark.parametrize(
     ("log", "message"),
     [
-        ("history.csv", "read_csv"),
+        ("history.csv", "history.csv.*CSV file"),
+        (3.5, "Keras History"),
         ({"x": [1]}, "critic_loss"),
         ({"gap": ["1,5"]}, "'gap' must hold"),
         ({"gp": [], "penalty": []}, "drop one"),
@@ -100,6 +104,12 @@ def test_an_empty_or_short_history_is_unchecked_not_healthy():
 def test_bad_logs_are_explained(log, message):
     with pytest.raises((TypeError, ValueError), match=message):
         diagnose(log)
+
+
+def test_a_loss_that_is_high_for_a_reason_is_no_finding():
+    assert found({"d_loss": 900 * np.exp(-8 * T) - 1}) == []  # it is still falling
+    wobble = 1 + np.sin(99 * T) / 9
+    assert found({"d_loss": 100 * wobble - 2, "gap": 2 * ONES, "gp": wobble / 10}) == []  # λ = 1000
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import struct
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 from tutorial_lib.data import _fashion, _images, labels, load
@@ -80,6 +81,38 @@ def test_exif_rotation_is_undone(tmp_path, name, orientation):
     np.testing.assert_allclose(loaded, GREY[..., None], atol=3)
 
 
+def test_whatever_pillow_opens_is_read_whatever_its_name(tmp_path, recwarn):
+    formats = {"a.tga": "TGA", "a.pcx": "PCX", "none": "PNG", "b.png?w=6": "PNG", "c.txt": "BMP"}
+    for name, kind in formats.items():
+        Image.fromarray(COLOUR).save(tmp_path / name, kind)
+    np.testing.assert_allclose((load(tmp_path) + 1) * 127.5, [COLOUR] * 5, atol=1e-3)
+    assert not recwarn
+
+
+RAMP = np.linspace(0, 1, 384).reshape(16, 24)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+@pytest.mark.parametrize("white", [255, 1023, 4095, 16383])
+def test_deep_pictures_keep_every_level_and_say_that_their_range_is_a_guess(tmp_path, white, name):
+    levels = np.uint16(RAMP * white)
+    Image.fromarray(levels).save(tmp_path / name)
+    with pytest.warns(UserWarning, match=f"guess.*{white} as white"):
+        np.testing.assert_allclose(load(tmp_path)[0, ..., 0], levels / white * 2 - 1, atol=1e-6)
+    chosen = load(tmp_path, value_range=(0, 2 * white))
+    np.testing.assert_allclose(chosen[0, ..., 0], levels / white - 1, atol=1e-6)
+    with pytest.raises(ValueError, match=f"runs from 0 to {white}"):
+        load(tmp_path, value_range=(0, 16))
+
+
+def test_deep_colour_keeps_every_level_beside_a_picture_of_bytes(tmp_path):
+    levels = np.uint16(np.stack([RAMP, 1 - RAMP, RAMP**2], axis=-1) * 4095)
+    (tmp_path / "a.png").write_bytes(tf.io.encode_png(levels).numpy())
+    Image.fromarray(COLOUR).save(tmp_path / "b.png")
+    expected = [levels / 2047.5 - 1, COLOUR / 127.5 - 1]
+    np.testing.assert_allclose(load(tmp_path, value_range=(0, 4095)), expected, atol=1e-6)
+
+
 def test_transparent_parts_are_white(tmp_path):
     assert (load_one(tmp_path, Image.new("RGBA", (8, 8), (255, 0, 0, 0))) == 255).all()
 
@@ -99,7 +132,8 @@ def test_sub_folders_mixed_sizes_and_clutter(tmp_path):
     ):
         (tmp_path / clutter).write_bytes(b"\0\5\x16\7")
     (tmp_path / "b/loop").symlink_to(tmp_path)
-    images = load(tmp_path)
+    with pytest.warns(UserWarning, match="Read 2 picture.*passed over 2 other.*Thumbs.db"):
+        images = load(tmp_path)
     assert images.shape == (2, 64, 64, 3)
     np.testing.assert_allclose(images[:, 0, 0], [[-0.6] * 3, [1, -1, -1]], atol=1e-6)
     assert load(str(tmp_path), size=(12, 20)).shape == (2, 12, 20, 3)

@@ -61,4 +61,4 @@ def test_an_installed_copy_writes_lessons_and_trains(tmp_path, source, monkeypat
     assert [path.stem for path in written] == [lesson.stem for lesson in LESSONS]
     if source is from_wheel:  # pip builds the same wheel from git, so once is enough
         assert "No check failed" in run("-m", "tutorial_lib", "validate")
-        notebooks.execute(nbformat.read(written[2], 4), tmp_path / "course")
+        notebooks.execute(nbformat.read(written[1], 4), tmp_path / "course")

@@ -1,16 +1,16 @@
 """What can be checked of the lessons without running them."""
 
+import ast
 import importlib
 import re
 
 import jupytext
 import nbformat
-import numpy as np
 import pytest
-import tensorflow as tf
 
-from tests.helpers import LESSONS, ROOT
-from tutorial_lib import exercises, source
+from tests.helpers import LESSONS, ROOT, solutions
+from tests.test_standalone import notebook_with
+from tutorial_lib import source
 
 pytestmark = pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem[:2])
 
@@ -24,13 +24,12 @@ def outputs(lesson):
 
 
 def tagged(lesson, tag):
-    (cell,) = [cell for cell in saved(lesson).cells if tag in cell.metadata.get("tags", [])]
-    return cell
+    return [cell for cell in saved(lesson).cells if tag in cell.metadata.get("tags", [])]
 
 
 def test_the_pair_has_not_drifted(lesson):
     def cells(notebook):
-        return [(c.cell_type, c.source, c.metadata.get("tags")) for c in notebook.cells]
+        return [(c.cell_type, c.source, c.metadata) for c in notebook.cells]
 
     assert cells(jupytext.read(lesson)) == cells(saved(lesson)), "run `make notebooks`"
 
@@ -64,7 +63,8 @@ def test_the_output_is_clean(lesson):
 
 def test_the_set_up_cell_comes_first_and_is_the_same_everywhere(lesson):
     first = next(cell for cell in saved(lesson).cells if cell.cell_type == "code")
-    assert first.source == tagged(LESSONS[0], "setup").source
+    assert first.source == tagged(LESSONS[0], "setup")[0].source
+    assert first.metadata.cellView == "form" and first.metadata.jupyter.source_hidden
 
 
 def test_metadata_asks_for_a_tpu_and_survives_jupytext(lesson):
@@ -82,11 +82,23 @@ def test_links_lead_somewhere(lesson):
         assert (ROOT / "notebooks" / target).exists(), target
 
 
-def test_the_exercise_waits_to_be_attempted_and_its_solution_passes(lesson):
-    exercise = tagged(lesson, "exercise")
-    assert "not attempted" in exercise.outputs[0].text
-    prose = "\n".join(cell.source for cell in saved(lesson).cells)
-    (solution,) = re.findall(r"<summary>Solution</summary>\s*```python\n(.*?)```", prose, re.S)
-    namespace = {"np": np, "tf": tf, "exercises": exercises}
-    exec(f"{solution}\n{exercise.source.splitlines()[-1]}", namespace)
-    assert namespace["passed"] is True
+def test_no_cell_can_end_run_all_with_an_assert(lesson):
+    code = "\n".join(cell.source for cell in saved(lesson).cells if cell.cell_type == "code")
+    run = [n for n in ast.parse(code).body if not getattr(n, "name", "").startswith("test_")]
+    assert not any(isinstance(inner, ast.Assert) for node in run for inner in ast.walk(node))
+
+
+def test_each_thing_to_try_has_a_folded_answer_and_a_claim(lesson):
+    prose = "\n".join(cell.source for cell in saved(lesson).cells if cell.cell_type == "markdown")
+    after = re.findall(r"\*\*Try\*\*.*?\n\n(.*?)\n", prose, re.S)
+    assert after == ["<details><summary>Answer</summary>"] * 2
+    assert "things to try" in (ROOT / "tests/claims" / lesson.name).read_text(encoding="utf-8")
+
+
+def test_each_exercise_waits_to_be_attempted_and_its_solution_passes(lesson, tmp_path, capsys):
+    cells = tagged(lesson, "exercise")
+    assert cells and all("not attempted" in cell.outputs[0].text for cell in cells)
+    checks = [cell.source.splitlines()[-1] for cell in cells]
+    solved = [f"{code}\n{check}" for code, check in zip(solutions(lesson), checks, strict=True)]
+    notebook_with(tmp_path, "\n".join(["from tutorial_lib import exercises", *solved]))
+    assert capsys.readouterr().out == "Correct.\n" * len(cells)

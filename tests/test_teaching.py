@@ -1,3 +1,5 @@
+import types
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -61,41 +63,92 @@ def test_a_diff_shows_only_the_changed_line():
     ]
 
 
+def test_a_double_click_runs_once_and_a_later_click_runs_again(monkeypatch):
+    runs, now = [], [0.0]
+    monkeypatch.setattr(widgets, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
+
+    def train(size=1):
+        runs.append(size)
+        now[0] += 60
+        return picture(size)
+
+    button = widgets.Panel(train, buttons=["Go"], size=[1, 2]).buttons["Go"]
+    for pause, expected in ((0, 1), (0.01, 1), (2, 2)):
+        now[0] += pause
+        button.click()
+        assert len(runs) == expected
+
+
+def test_a_diffs_html_colours_the_changes_and_keeps_code_as_text():
+    page = source._coloured(["  same", "- a < b", "+ <b>"])
+    assert page.count("rgba") == 2 and "a &lt; b" in page and "<b>" not in page
+
+
 def one_sided(slopes_at=losses.slopes_at, **pieces):
     return lambda critic, points: losses.penalties(slopes_at(critic, points, **pieces), "one_sided")
 
 
+def stop(beats=np.less, enough=np.greater_equal):
+    def answer(distances, patience):
+        best, waited = np.inf, 0
+        for index, distance in enumerate(distances):
+            best, waited = (distance, 0) if beats(distance, best) else (best, waited + 1)
+            if enough(waited, patience):
+                return index
+        return len(distances) - 1
+
+    return answer
+
+
+def clip_in_numpy(critic, optimizer, gradients, limit):
+    optimizer.apply(gradients, critic.weights)
+    critic.set_weights([np.clip(w, -limit, limit) for w in critic.get_weights()])
+
+
+def seeded(key):
+    return lambda step, replica, shape: tf.random.stateless_normal(shape, key(step, replica))
+
+
 WRONG_ANSWERS = [
-    ("pixels", lambda samples: np.uint8(np.clip((samples + 1) * 127.5, 0, 255))),
-    ("weight_in_force", lambda gap, slope: gap / (2 * (slope - 1))),
-    (
-        "clipping",
-        lambda critic, optimizer, gradients, _: optimizer.apply(gradients, critic.weights),
-    ),
-    ("stopping", lambda distances, patience: int(np.argmin(distances))),
-    ("fresh_noise", lambda step, replica, shape: tf.random.normal(shape)),
+    ("pixels", lambda x: np.uint8(np.clip((x + 1) * 127.5, 0, 255)), "round to the nearest"),
+    ("pixels", lambda x: np.uint8(np.clip(np.rint((x + 1) * 128), 0, 255)), "127.5"),
+    ("distance_on_a_line", lambda fake, real: np.abs(real - fake).mean(), "sort"),
+    ("weight_in_force", lambda gap, slope: gap / (2 * (slope - 1)), "find W first"),
+    ("clipping", lambda critic, sgd, gradients, _: sgd.apply(gradients, critic.weights), "assign"),
+    ("clipping", clip_in_numpy, "NumPy"),
+    ("stopping", lambda distances, patience: int(np.argmin(distances[:6])), "not the best"),
+    ("stopping", stop(beats=np.less_equal), "tie"),
+    ("stopping", stop(enough=np.greater), "reaches patience"),
+    ("fresh_noise", lambda step, replica, shape: tf.random.normal(shape), "stateless"),
     (
         "fresh_noise",
-        lambda step, replica, shape: tf.random.stateless_normal(shape, [0, step + replica]),
+        lambda s, r, shape: np.random.default_rng([int(s), int(r)]).normal(size=shape),
+        "NumPy",
     ),
-    ("shard", lambda batch, replica, replicas: batch[replica::replicas]),
-    ("shard", lambda batch, replica, replicas: None),
-    ("padded_share", lambda values, mask, count: tf.reduce_sum(values) / count),
-    ("padded_share", lambda values, mask, count: tf.reduce_mean(values * mask)),
-    (
-        "one_sided_penalty",
-        lambda critic, points: losses.penalties(losses.slopes_at(critic, points)),
-    ),
-    ("one_sided_penalty", one_sided(faults.detached_penalty)),
-    ("one_sided_penalty", one_sided(norms=faults.norm_over_channels)),
+    ("fresh_noise", seeded(lambda step, replica: [0, step + replica]), "two numbers"),
+    ("fresh_noise", seeded(lambda step, replica: [step, 0]), "put the replica into"),
+    ("shard", lambda batch, replica, replicas: batch[replica::replicas], "neighbouring"),
+    ("shard", lambda batch, replica, replicas: None, "return"),
+    ("padded_share", lambda values, mask, count: tf.reduce_sum(values) / count, "padding"),
+    ("padded_share", lambda values, mask, count: tf.reduce_mean(values * mask), "all replicas"),
+    ("one_sided_penalty", lambda f, x: losses.penalties(losses.slopes_at(f, x)), "below 1"),
+    ("one_sided_penalty", lambda f, x: tf.nn.relu(losses.slopes_at(f, x) - 1), "their square"),
+    ("one_sided_penalty", one_sided(faults.detached_penalty), "outer tape"),
+    ("one_sided_penalty", one_sided(norms=faults.norm_over_channels), "every axis"),
+    ("one_sided_penalty", one_sided(norms=faults.bare_square_root), "1e-12"),
 ]
 
 
-@pytest.mark.parametrize(("name", "answer"), WRONG_ANSWERS)
-def test_a_wrong_answer_gets_expected_actual_and_a_hint(name, answer, capsys):
+@pytest.mark.parametrize(("name", "answer", "hint"), WRONG_ANSWERS)
+def test_a_wrong_answer_gets_the_hint_that_fits_it(name, answer, hint, capsys):
     assert exercises.check(name, answer) is False
-    printed = capsys.readouterr().out
-    assert all(word in printed for word in ("expected", "actual", "Hint"))
+    assert hint in capsys.readouterr().out.partition("Hint:")[2]
+
+
+def test_an_unforeseen_answer_gets_both_values_and_no_hint(capsys):
+    assert exercises.check("weight_in_force", lambda gap, slope: 99) is False
+    assert capsys.readouterr().out.endswith("slope of 4:\n  expected 0.5\n  actual   99\n")
+    assert exercises.check("stopping", stop()) is True
 
 
 def test_an_answer_that_raises_does_not_stop_the_notebook(capsys):

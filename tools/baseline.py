@@ -50,10 +50,10 @@ class _Wgan(keras.Model):
 def keras_runner(
     strategy: tf.distribute.Strategy, config: Config, data: np.ndarray
 ) -> Callable[[int], object]:
-    """A function that takes that many more steps."""
+    """A function that takes that many more steps, in a multiple of 25."""
     with strategy.scope():
         model = _Wgan(data.shape[1:], config)
-        model.compile(jit_compile=False)  # XLA makes it slower on a CPU
+        model.compile(jit_compile=False, steps_per_execution=25)  # XLA is slower on a CPU
     batches = tf.data.Dataset.from_tensor_slices(data).batch(
         config.global_batch_size, drop_remainder=True
     )

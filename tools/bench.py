@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -29,7 +30,7 @@ with quiet():
     from tutorial_lib import data, plots, quality, steps, widgets
     from tutorial_lib.audit import audit_step
     from tutorial_lib.config import Config
-    from tutorial_lib.runtime import cpu_strategy
+    from tutorial_lib.runtime import _jax, cpu_strategy, xla_strategy
     from tutorial_lib.training import Trainer
 
 TOY, IMAGE = Config.for_data("8gaussians"), Config.for_data("fashion_mnist")
@@ -99,19 +100,31 @@ def toy() -> Rows:
 
 
 def first_step() -> Rows:
-    def ours() -> tuple[float, float]:
-        started = time.perf_counter()
-        trainer = Trainer(cpu_strategy(4), TOY, RING)
-        shares = trainer._advance(0, 1)  # run(1) is these two calls
-        to_step = time.perf_counter() - started
-        return to_step, to_step + seconds(trainer._log, 1, *shares)
+    def ours() -> float:
+        return seconds(lambda: trainer_runner(cpu_strategy(4), TOY, RING)(25))
 
     def theirs() -> float:
-        return seconds(lambda: keras_runner(cpu_strategy(4), TOY, RING)(1))
+        return seconds(lambda: keras_runner(cpu_strategy(4), TOY, RING)(25))
 
-    step, row, baseline = np.median([(*ours(), theirs()) for _ in range(3)], axis=0)
-    yield "Seconds to the first step, 4 replicas", against_baseline(step, baseline)
-    yield "The same, with the first row of the history", against_baseline(row, baseline)
+    times = np.median([(ours(), theirs()) for _ in range(3)], axis=0)
+    yield "Seconds to the first 25 steps, 4 replicas", against_baseline(*times)
+
+
+def xla() -> Rows:
+    for replicas in (1, 8):
+        with mock.patch.object(_jax, "first_copies", wraps=_jax.first_copies) as fetches:
+            started = time.perf_counter()
+            trainer = Trainer(xla_strategy(replicas), TOY.replace(log_every=1), RING)
+            trainer.run(1, progress=False)
+            ready = time.perf_counter() - started
+            trainer.adjust(log_every=TOY.log_every)
+            (rate,) = rates([functools.partial(trainer.run, progress=False)], 250)
+            fetches.reset_mock()
+            trainer.run(1_000, progress=False)
+        # Each launch ends in one fetch, and one more brings the weights back.
+        launches = f"{fetches.call_count - 1} launches in 1,000 steps"
+        result = f"first step in {ready:.1f} s; {rate:.0f} steps per second; {launches}"
+        yield f"JAX's runtime, {replicas} XLA CPU device(s)", result
 
 
 def profile() -> Rows:
@@ -171,9 +184,10 @@ def panels() -> Rows:
     memory = psutil.Process().memory_info
 
     def first_picture(seed: int = 0) -> Any:
-        """What lesson 05's panel, the heaviest to draw, does up to its first picture."""
+        """What the dashboard panel, the heaviest to draw, does up to its first picture."""
         trainer.reset(trainer.config.replace(seed=seed))
         history = trainer.run(20, progress=False)
+        quality.wasserstein(trainer.sample(1_000), RING[:1_000])
         return plots.dashboard("Step 20", history, RING, trainer.sample(500), critic=trainer.critic)
 
     panel = widgets.Panel(first_picture, buttons=["Go"], seed=range(50))
@@ -181,7 +195,6 @@ def panels() -> Rows:
     for seed in range(50):
         panel.controls["seed"].value = seed
         times.append(seconds(panel.buttons["Go"].click))
-        quality.wasserstein(trainer.sample(1_000), RING[:1_000])  # its next job, and its largest
         sizes.append(memory().rss)
     assert panel.error is None, panel.error
     retraces, wait = trainer.trace_count - 1, median(times[1:])
@@ -232,7 +245,7 @@ def start_on(examples: int) -> None:
 def main() -> None:
     parts = {
         part.__name__: part
-        for part in (data_size, panels, toy, profile, first_step, images, monitoring, audit)
+        for part in (data_size, panels, toy, profile, first_step, xla, images, monitoring, audit)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")

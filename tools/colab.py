@@ -1,14 +1,17 @@
-"""Get the lessons into Colab: as self-contained notebooks, or from a GitHub repository."""
+"""Get the lessons into Colab: as self-contained notebooks, or from a GitHub repository.
+
+It needs only the standard library, so `make colab` installs nothing.
+"""
 
 import argparse
 import base64
 import io
+import json
 import os
 import re
 import zipfile
 from pathlib import Path
-
-import nbformat
+from typing import Any
 
 ROOT = Path(__file__).parent.parent
 _BADGE = re.compile(r"\[!\[Open in Colab\].*")
@@ -29,12 +32,14 @@ def write_self_contained(out: Path, root: Path = ROOT) -> None:
             packed.write(module, module.relative_to(root))
     code = _UNPACK.format(packed=base64.b64encode(archive.getvalue()).decode())
     hidden = {"cellView": "form", "jupyter": {"source_hidden": True}}
+    cell: dict[str, Any] = {"cell_type": "code", "execution_count": None, "id": "library"}
+    cell |= {"metadata": hidden, "outputs": [], "source": code}
     out.mkdir(parents=True, exist_ok=True)
     for lesson in _lessons(root):
-        notebook = nbformat.read(lesson, 4)
-        notebook.metadata.pop("jupytext")  # these copies have no .py twin
-        notebook.cells.insert(1, nbformat.v4.new_code_cell(code, metadata=hidden))
-        nbformat.write(notebook, out / lesson.name)
+        notebook = json.loads(lesson.read_bytes())
+        del notebook["metadata"]["jupytext"]  # these copies have no .py twin
+        notebook["cells"].insert(1, cell)
+        _write(notebook, out / lesson.name)
     print(f"Wrote {out}. In Colab, choose File > Upload notebook and pick one.")
 
 
@@ -59,11 +64,11 @@ def write_address(repo: str, branch: str, root: Path = ROOT) -> None:
         )
 
     for lesson in _lessons(root):
-        notebook = nbformat.read(lesson, 4)
-        notebook.cells[0].source = _with_badge(notebook.cells[0].source, badge(lesson))
-        for cell in notebook.cells:
-            cell.source = with_address(cell.source)
-        nbformat.write(notebook, lesson)
+        notebook = json.loads(lesson.read_bytes())
+        for number, cell in enumerate(notebook["cells"]):
+            text = with_address("".join(cell["source"]))
+            cell["source"] = (text if number else _with_badge(text, badge(lesson))).splitlines(True)
+        _write(notebook, lesson)
         twin = lesson.with_suffix(".py")
         text = _with_badge(twin.read_text(encoding="utf-8"), badge(lesson), prefix="# ")
         twin.write_text(with_address(text), encoding="utf-8")
@@ -81,6 +86,10 @@ def _with_badge(text: str, badge: str, prefix: str = "") -> str:
     return re.sub(
         rf"(?m)^{prefix}# .*", rf"\g<0>\n{prefix.strip()}\n{prefix}{badge}", text, count=1
     )
+
+
+def _write(notebook: dict[str, Any], path: Path) -> None:
+    path.write_text(json.dumps(notebook, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
 def _lessons(root: Path) -> list[Path]:

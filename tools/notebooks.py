@@ -29,9 +29,8 @@ def save(notebook: Any, path: Path) -> None:
     notebook.metadata.pop("language_info", None)
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number}"  # random ids would change every cell in every diff
-        for output in cell.get("outputs", []):
-            if _WIDGET in output.get("data", {}):
-                output.data = {"text/plain": "Run this cell to get the controls."}
+        if cell.cell_type == "code":
+            cell.outputs = [out for out in cell.outputs if _WIDGET not in out.get("data", {})]
     nbformat.write(notebook, path)
 
 

@@ -1,79 +1,159 @@
-"""Rehearse a Colab TPU runtime that has no chip: the real wheels, the real probe, lesson 00.
+"""Rehearse Colab's TPU runtime without a chip, given only the committed notebooks and the ZIP.
 
-For each Python given, this builds an environment like Colab's (no TensorFlow, a newer libtpu,
-jax), lets the set-up's own installer run, cuts the network, and runs the self-contained lesson 00.
-The probe cannot succeed, and the lesson has to finish all the same.
+The environment is like Colab's: its JAX, and no TensorFlow. The set-up's own installer runs first,
+and then the network is cut. There are two parts.
+
+stand-in: XLA's CPU devices play the TPU, and every lesson runs by way of JAX's runtime.
+no-chip: the real TPU wheels find no chip, and lesson 00 has to finish on CPU replicas all the same.
 """
 
 import argparse
+import json
 import os
 import subprocess
 import tempfile
+import time
+import zipfile
 from pathlib import Path
 
-import nbformat
-
-from tools import colab
+from tools.colab import ROOT
 
 COLAB_PACKAGES = [
     *("ipywidgets==7.7.1", "ipython==7.34.0", "ipykernel==6.17.1", "keras==3.13.2", "numpy==2.1.*"),
-    *(
-        "matplotlib==3.10.*",
-        "scipy",
-        "scikit-learn",
-        "jax==0.7.2",
-        "libtpu==0.0.21.*",
-        "setuptools",
-    ),
+    *("matplotlib==3.10.*", "scipy", "scikit-learn", "jax==0.7.2", "setuptools"),
     "nbclient",  # stands in for Colab's front end
 ]
-_INSTALL = (
-    "from tutorial_lib import _platform as p, _tpu_setup as s; s._install_for_tpu(p.detect())"
-)
+COLAB = {"COLAB_RELEASE_TAG": "rehearsal", "COLAB_TPU_1VM": "1"}
+KAGGLE = {"ISTPUVM": "1"}
+_INSTALL = """
+import sys
+from tutorial_lib.bootstrap import _routes
+from tutorial_lib.runtime import _platform
+_routes._plain(_platform.detect(), "jax")
+if sys.argv[1] == "no-chip":
+    _routes._for_tpu(_platform.detect())
+"""
 # The kernel talks over files, so not even loopback has to be up.
 _RUN = """
 import nbclient, nbformat, sys, traitlets.config
 notebook = nbformat.read(sys.argv[1], 4)
 config = traitlets.config.Config({"KernelManager": {"transport": "ipc"}})
-nbclient.NotebookClient(notebook, timeout=900, config=config).execute()
+nbclient.NotebookClient(notebook, timeout=1800, config=config).execute()
 nbformat.write(notebook, sys.argv[1])
+"""
+_SHORTER = {"else 10_000": "else 200"}  # the image lesson's run on an accelerator
+_RING = """
+found = quality.mode_coverage(trainer.sample(2000), data.centres("8gaussians"))
+assert found.modes == 8 and found.on_target >= 0.9, found
+print(found.modes, "clusters;", found.on_target, "of samples on one")
+"""
+_VALIDATE = """
+from tutorial_lib.validation import validate
+print(report := validate())
+assert report.ok
 """
 # Anyone but root needs a user namespace to leave the network.
 OFFLINE = ["unshare", "-n"] if os.geteuid() == 0 else ["unshare", "-r", "-n"]
 
 
-def rehearse(base_python: str, folder: Path) -> None:
-    python = folder / "venv/bin/python"
-    env = os.environ | {
-        "COLAB_RELEASE_TAG": "rehearsal",
-        "COLAB_TPU_1VM": "1",
-        "TPU_SKIP_MDS_QUERY": "1",
-        "PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}",
-    }
-    subprocess.run([base_python, "-m", "venv", folder / "venv"], check=True)
-    subprocess.run([python, "-m", "pip", "install", "--quiet", *COLAB_PACKAGES], check=True)
-    subprocess.run([python, "-c", _INSTALL], env=env, cwd=colab.ROOT, check=True)  # loads no libtpu
+def write_zip(path: Path, top: str = "project-main/") -> None:
+    """The library, laid out as in GitHub's download."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for module in (ROOT / "tutorial_lib").rglob("*.py"):
+            archive.write(module, f"{top}{module.relative_to(ROOT)}")
 
-    colab.write_self_contained(folder)
-    (lesson,) = folder.glob("00_*.ipynb")
-    subprocess.run([*OFFLINE, python, "-c", _RUN, lesson], env=env, cwd=folder, check=True)
-    outputs = [
-        output for cell in nbformat.read(lesson, 4).cells for output in cell.get("outputs", [])
-    ]
-    printed = "".join(output.get("text", "") for output in outputs)
-    packages = subprocess.check_output([python, "-m", "pip", "freeze"], text=True).split()
-    print(printed, *(p for p in packages if p.startswith(("tensorflow", "libtpu", "ipywidgets"))))
-    if "THE TPU IS NOT IN USE: the TPU probe" not in printed or "ipywidgets==7.7.1" not in packages:
-        raise SystemExit("The lesson ended, but the notice is missing or ipywidgets was changed.")
-    print(f"{base_python}: lesson 00 ran to its end on CPU replicas, under the notice.", flush=True)
+
+def stand_in(devices: int, rounds: bool) -> dict[str, str]:
+    return (COLAB if devices == 1 else KAGGLE) | {
+        "PYTHONPATH": str(ROOT / "tools/stand_in"),
+        "JAX_PLATFORMS": "cpu",
+        "JAX_NUM_CPU_DEVICES": str(devices),
+        "STAND_IN_ROUNDS": "1" * rounds,
+    }
+
+
+def run_lesson(
+    python: str,
+    number: str,
+    folder: Path,
+    variables: dict[str, str],
+    *,
+    then: str = "",
+    route: str = "auto",
+    offline: bool = True,
+) -> str:
+    """Run a copy of a committed notebook in `folder`, then more code. Returns what it printed."""
+    (lesson,) = (ROOT / "notebooks").glob(f"{number}_*.ipynb")
+    text = lesson.read_text(encoding="utf-8")
+    for old, new in (_SHORTER | {'ROUTE = \\"auto': f'ROUTE = \\"{route}'}).items():
+        text = text.replace(old, new)
+    notebook = json.loads(text)
+    last: dict[str, object] = {"cell_type": "code", "execution_count": None, "id": "then"}
+    notebook["cells"].append(last | {"metadata": {}, "outputs": [], "source": then})
+    (copy := folder / lesson.name).write_text(json.dumps(notebook), encoding="utf-8")
+
+    command = [*(OFFLINE if offline else []), python, "-c", _RUN, copy.name]
+    subprocess.run(command, env=_environment(python, folder, variables), cwd=folder, check=True)
+    cells = json.loads(copy.read_bytes())["cells"]
+    return "".join(
+        "".join(out.get("text", "")) for cell in cells for out in cell.get("outputs", [])
+    )
+
+
+def _environment(python: str, folder: Path, variables: dict[str, str]) -> dict[str, str]:
+    path = f"{Path(python).parent}{os.pathsep}{os.environ['PATH']}"
+    own = {"HOME": str(folder), "PATH": path, "TPU_SKIP_MDS_QUERY": "1"}
+    return os.environ | own | variables
+
+
+def _like_colab(base_python: str, folder: Path, part: str) -> str:
+    python = str(folder / "venv/bin/python")
+    packages = COLAB_PACKAGES + ["libtpu==0.0.21.*"] * (part == "no-chip")
+    subprocess.run([base_python, "-m", "venv", folder / "venv"], check=True)
+    subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
+    write_zip(folder / "project-main.zip")
+    env = _environment(python, folder, COLAB)
+    subprocess.run([python, "-c", _INSTALL, part], env=env, cwd=ROOT, check=True)  # loads no libtpu
+    return python
+
+
+def with_a_stand_in(base_python: str, folder: Path) -> None:
+    python = _like_colab(base_python, folder, "stand-in")
+    numbers = sorted(path.name[:2] for path in (ROOT / "notebooks").glob("[0-9][0-9]_*.ipynb"))
+    runs = [(number, 1, False, _RING * (number == "00")) for number in numbers]
+    for number, devices, rounds, then in [*runs, ("00", 8, True, _RING + _VALIDATE)]:
+        started = time.time()
+        printed = run_lesson(python, number, folder, stand_in(devices, rounds), then=then)
+        print(printed)
+        if f"by way of JAX's runtime, with {devices} replica" not in printed:
+            raise SystemExit(f"Lesson {number} ended, but did not take JAX's runtime.")
+        how = f"{devices} XLA CPU device(s){', products rounded' * rounds}"
+        print(f"== Lesson {number} ran to its end on {how}, in {time.time() - started:.0f} s.")
+
+
+def with_no_chip(base_python: str, folder: Path) -> None:
+    python = _like_colab(base_python, folder, "no-chip")
+    before = subprocess.check_output([python, "-m", "pip", "freeze"], text=True)
+    print(printed := run_lesson(python, "00", folder, COLAB))
+    after = subprocess.check_output([python, "-m", "pip", "freeze"], text=True)
+    if "THE TPU IS NOT IN USE" not in printed or before != after or "tensorflow" in after:
+        raise SystemExit("The lesson ended, but the notice is missing or a package was changed.")
+    print(f"== {base_python}: lesson 00 ran to its end on CPU replicas, under the notice.")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pythons", nargs="+", help="python3.12 and python3.13, say")
-    for python in parser.parse_args().pythons:
-        with tempfile.TemporaryDirectory() as folder:
-            rehearse(python, Path(folder))
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("pythons", nargs="+", help="the stand-in uses the last, such as python3.13")
+    parser.add_argument("--part", choices=["stand-in", "no-chip"], help="by default, both")
+    options = parser.parse_args()
+    jobs = [("stand-in", with_a_stand_in, options.pythons[-1])]
+    jobs += [("no-chip", with_no_chip, python) for python in options.pythons]
+    for part, rehearse, python in jobs:
+        if options.part in (None, part):
+            with tempfile.TemporaryDirectory() as folder:
+                rehearse(python, Path(folder))
 
 
 if __name__ == "__main__":

@@ -96,6 +96,9 @@ def main() -> None:
         for role, hlo in xla_programs(*case).items():
             name = " ".join(["JAX", networks, role, *rest])
             jobs[hlo.hex()] = {"name": name, "cores": cores, "hlo": True}
+    for cores in (1, 8):
+        program = tpu_lower.to_stablehlo(tpu_lower.standalone_program(cores))
+        jobs[program] = {"name": "TPUStrategy standalone.py", "cores": cores}
     jobs[COMPILER_CONTROL] = {"name": "control: a call to LAPACK", "cores": 1, "must_fail": True}
     check_bridge_control()
 

@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
+from tutorial_lib import standalone
 from tutorial_lib.audit import _tpu_trace
 from tutorial_lib.config import Config
 from tutorial_lib.training import Trainer
@@ -52,6 +54,26 @@ def replica_programs(trainer: Trainer) -> dict[str, str]:
     measure = trainer._programs.compiled_measure.get_concrete_function()
     samples, monitor = sorted(_cut_out(measure), key=len)  # they may come in either order
     return {"critic": critic, "generator": generator, "monitor": monitor, "samples": samples}
+
+
+def standalone_program(cores: int) -> str:
+    """What each core runs in the standalone program's loop."""
+    strategy, shape = _tpu_trace.described_strategy(cores), (8, 8, 1)
+    with strategy.scope():
+        generator = standalone.make_network((standalone.LATENT_DIM,), shape, "tanh")
+        networks = generator, standalone.make_network(shape, (1,))
+        optimizers = [keras.optimizers.Adam() for _ in networks]
+        for optimizer, network in zip(optimizers, networks, strict=True):
+            optimizer.build(network.trainable_variables)
+        means = {name: keras.metrics.Mean() for name in ("critic_loss", "generator_loss")}
+    size = standalone.GLOBAL_BATCH_SIZE
+    step = standalone.make_step(*networks, optimizers[0], optimizers[1], size)
+    loop: Any = standalone.make_loop(strategy, standalone.with_metrics(step, means))
+
+    # A distributed dataset would fetch its batches onto the cores, which do not exist.
+    shard = tf.data.Dataset.from_tensors(tf.zeros((size // cores, *shape))).repeat()
+    (program,) = _cut_out(loop.get_concrete_function(iter(shard), tf.constant(2)))
+    return program
 
 
 def to_stablehlo(program: str) -> str:

@@ -41,6 +41,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     train.add_argument("--steps", type=int, metavar="N", help="generator steps in the whole run")
     train.add_argument("--size", type=int, metavar="N", help="fit a folder's images to N by N")
+    train.add_argument(
+        "--value-range", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="the pixels' range"
+    )
     train.add_argument("--seed", type=int, metavar="N")
     train.add_argument(
         "--checkpoint-every", type=int, default=250, metavar="N", help="steps (default 250)"
@@ -99,9 +102,9 @@ def _train(options: argparse.Namespace) -> int:
     route = "auto" if options.replicas is None else "cpu"
     if options.data == "fashion_mnist":  # Keras may have to fetch it, which imports TensorFlow
         _load_tensorflow(route)
-        data = load(options.data, size=options.size)
+        data = load(options.data, size=options.size, value_range=options.value_range)
     else:
-        data = load(options.data, size=options.size)
+        data = load(options.data, size=options.size, value_range=options.value_range)
         _load_tensorflow(route)
 
     from matplotlib.figure import Figure
@@ -146,7 +149,6 @@ def _load_tensorflow(route: str, *, require_tpu: bool = False) -> None:
 
 def _tuned(name: str, shape: tuple[int, ...]) -> Config:
     """A built-in set's own settings, else those of the built-in set nearest in shape."""
-
     try:
         return Config.for_data(name)
     except ValueError:

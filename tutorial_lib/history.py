@@ -39,7 +39,9 @@ class History(Mapping[str, np.ndarray]):
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write a header line, then a line for each row."""
+        # A spreadsheet would take such a name for a formula.
+        header = ["'" * n.lstrip().startswith(("=", "+", "-", "@")) + n for n in map(str, self)]
         with Path(path).open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows(
-                [list(self), *zip(*(c.tolist() for c in self.values()), strict=True)]
+                [header, *zip(*(c.tolist() for c in self.values()), strict=True)]
             )

@@ -1,6 +1,7 @@
 """Default networks. No layer mixes examples, so they compute the same on any number of replicas."""
 
 import math
+from collections.abc import Iterator
 
 import keras
 from keras import layers
@@ -55,6 +56,16 @@ def build_critic(data_shape: tuple[int, ...], config: Config) -> keras.Model:
     # The losses use only differences of scores, so a bias here would never be trained.
     score = layers.Dense(1, use_bias=False, dtype="float32")
     return keras.Sequential([keras.Input(data_shape), *body, score], name="critic")
+
+
+def _all_layers(layer: keras.Layer) -> Iterator[keras.Layer]:
+    """Every layer inside any model, however deeply it is nested."""
+    own = [value for name, value in vars(layer).items() if name != "_layers"]
+    lists = (v.values() if isinstance(v, dict) else v for v in own if isinstance(v, list | dict))
+    for inner in getattr(layer, "layers", None) or [*own, *(x for each in lists for x in each)]:
+        if isinstance(inner, keras.Layer):
+            yield inner
+            yield from _all_layers(inner)
 
 
 def _dense_layers(config: Config) -> list[layers.Layer]:

@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import html
 import inspect
 import re
 import textwrap
@@ -26,11 +27,20 @@ def diff(right: Callable[..., Any], wrong: Callable[..., Any]) -> None:
 def _display(kind: str, functions: tuple[Callable[..., Any], ...]) -> None:
     names = [f"{function.__module__}:{function.__qualname__}" for function in functions]
     # With the names saved beside the text, a test can tell when a notebook has gone stale.
-    display(
-        {"text/markdown": _markdown(kind, functions), "text/plain": ", ".join(names)},
-        raw=True,
-        metadata={"source": {"kind": kind, "functions": names}},
+    forms = {"text/markdown": _markdown(kind, functions), "text/plain": ", ".join(names)}
+    if kind == "diff":  # JupyterLab's Markdown leaves a diff without colour
+        forms["text/html"] = _coloured(forms["text/markdown"].splitlines()[1:-1])
+    display(forms, raw=True, metadata={"source": {"kind": kind, "functions": names}})
+
+
+def _coloured(lines: list[str]) -> str:
+    """The right lines in blue and the wrong in orange, translucent so that both themes read."""
+    grounds = {"-": "rgba(0,114,178,0.2)", "+": "rgba(213,94,0,0.25)"}
+    spans = (
+        f'<span style="background:{grounds.get(line[:1], "none")}">{html.escape(line)}</span>'
+        for line in lines
     )
+    return "<pre>" + "\n".join(spans) + "</pre>"
 
 
 def _markdown(kind: str, functions: tuple[Callable[..., Any], ...]) -> str:

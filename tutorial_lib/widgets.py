@@ -9,6 +9,7 @@ import gc
 import html
 import inspect
 import io
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from tutorial_lib.report import Report
 __all__ = ["Live", "Panel", "show"]
 
 _Drawing = Figure | Iterator[Figure | Report | float]
+_DOUBLE_CLICK_SECONDS = 0.5
 
 
 class Live:
@@ -60,6 +62,7 @@ class Panel:
         **choices: Sequence[Any],
     ) -> None:
         self._function, self._runs = function, 0
+        self._last_press: tuple[Any, float] = None, 0.0  # what was asked, and when it was done
         parameters = inspect.signature(function).parameters
         self.controls = {
             name: _control(name, list(options), parameters) for name, options in choices.items()
@@ -82,14 +85,24 @@ class Panel:
             [*self.controls.values(), ipywidgets.HBox(bar), self._status, self._image, self._report]
         )
         for button in self.buttons.values():
-            button.on_click(lambda pressed: self._draw(pressed.description))
+            button.on_click(lambda pressed: self._press(pressed.description))
         if not buttons:
             for control in self.controls.values():
                 control.observe(lambda _: self._draw(), "value")
             self._draw()
 
     def _ipython_display_(self) -> None:
+        # A saved notebook keeps no live widget, so this line is all that it can show.
+        print("If you see no controls here, run this cell.")
         display(self._box)
+
+    def _press(self, button: str) -> None:
+        """A second click waits in the kernel's queue, and arrives as soon as the first is done."""
+        asked = button, [control.value for control in self.controls.values()]
+        before, done = self._last_press
+        if asked != before or time.monotonic() - done > _DOUBLE_CLICK_SECONDS:
+            self._draw(button)
+        self._last_press = asked, time.monotonic()
 
     def _draw(self, button: str | None = None) -> None:
         settings = {name: control.value for name, control in self.controls.items()}

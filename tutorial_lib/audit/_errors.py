@@ -1,15 +1,55 @@
-"""Turning an error from a step into its likely cause."""
+"""Why a step could not be audited: a shape that the audit cannot take, or an error in it."""
 
+import contextlib
+import math
 import re
 import traceback
+from collections.abc import Iterator
 
-from tutorial_lib.audit._probes import StepError
-from tutorial_lib.report import FAIL, Check
+from tutorial_lib.report import _SEVERITIES, FAIL, Check
 
-# A pattern in the error's text, and the fix. The first that matches is used.
+UNFIT, STOPS, LEARNT, HIDDEN, LOG = _SEVERITIES
+
+_SHAPES = """make_step may return step(real), a pair (critic_step, generator_step), \
+or a compiled Keras model. Wrap any other shape:
+    def step(real):
+        return my_step(real, other_arguments)
+    return step"""
+_INPUTS = """With label_shape=, the batch is (real, labels), and each network takes [x, labels] \
+and gives one output. Wrap networks that your code calls in another way:
+    def my_critic(x, labels, training=None):
+        return critic([x, labels], training=training)
+    my_critic.trainable_variables = critic.trainable_variables"""
+_STRATEGY = """If the step calls strategy.run itself, pass calls_run=True, and give it the audit's \
+strategy in make_step:
+    my_script.strategy = tf.distribute.get_strategy()"""
+GLOBALS = """The audit reads gradients through the networks and optimizers that it gives \
+make_step. If yours are globals or attributes, replace them there:
+    my_script.generator, my_script.critic = generator, critic
+    my_script.g_opt, my_script.c_opt = generator_optimizer, critic_optimizer
+    return my_script.train_step.python_function  # a tf.function keeps its old networks"""
+FROZEN = (
+    "Take out `trainable = False`, or set it back to True before that network's update. A custom "
+    "step has no need to freeze a network: each optimizer moves only the weights it is given."
+)
+
+# A pattern in the error's text, and the adapter or the fix. The first that matches is used.
+_UNFIT = {
+    r"the \w+ is (called with other inputs than expected|given [^\n]*, but data_shape=\(.*?\))": (
+        _INPUTS
+    ),
+    r"Iterating over a symbolic `?tf.Tensor`? is not allowed|too many values to unpack": _INPUTS,
+    r"Method requires being in cross-replica context": _STRATEGY,
+    r"Mixing different tf.distribute.Strategy objects": f"{GLOBALS}\n{_STRATEGY}",
+    r"not an iterator": _SHAPES,
+}
 _KNOWN = {
-    r"latent_dim=\d+, but the step's noise has length \d+": (
+    r"latent_dim=[^\n]*, but the step's noise has length \d+": (
         "Pass audit_step the latent_dim that the step draws."
+    ),
+    r"Unable to automatically build the model": (
+        "Under a strategy, fit builds the model by calling it, and a GAN has no call(). Set "
+        "self.built = True at the end of __init__."
     ),
     r"'tf\.\w+' op (isn't compilable|TF/XLA TPU bridge input check)": (
         "Take that op out of the step: return the value, and print or process it on the host."
@@ -30,15 +70,12 @@ _KNOWN = {
         "A gradient is probably None: watch the interpolated points before the critic sees "
         "them, and call the critic inside that tape."
     ),
+    r"cannot be reduced with the given reduce op": "Call strategy.reduce on each value by itself.",
     r"Unknown variable": "Give each optimizer the weights of its own network.",
     r"singleton tf\.Variables|create variables|creating variables": (
         "Create variables, metrics and layers in make_step, not in the step."
     ),
-    r"cross-replica context": (
-        "The step is already on a replica: leave strategy.run and strategy.reduce to the loop "
-        "around it."
-    ),
-    r"Dimensions must be equal|Incompatible shapes|is incompatible with": (
+    r"Dimensions must be equal|Incompatible shapes[^\n]*|is incompatible with": (
         "A shard is smaller than the global batch: take the size from tf.shape(real)[0], and "
         "check data_shape and the mix's shape."
     ),
@@ -48,19 +85,56 @@ _KNOWN = {
 }
 
 
+class StepError(Exception):
+    """The step could not be audited. `fix` is set when the cause is already known."""
+
+    def __init__(self, message: str, fix: str = "", severity: str = STOPS) -> None:
+        super().__init__(message)
+        self.fix, self.severity = fix, severity
+
+
+@contextlib.contextmanager
+def blaming_the_step() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise StepError(str(error)) from error
+
+
+def wrong_shape(problem: str) -> StepError:
+    return StepError(problem, _SHAPES, UNFIT)
+
+
+def wrong_size(network: str, takes: tuple[int, ...], length: int) -> ValueError:
+    if network == "critic":
+        return ValueError(f"the critic is given {length} values an example, but data_shape={takes}")
+    expected = takes if len(takes) > 1 else math.prod(takes)
+    return ValueError(f"latent_dim={expected}, but the step's noise has length {length}")
+
+
 def explain(name: str, error: StepError) -> Check:
     cause = error.__cause__
     if cause is None:
-        return Check(name, FAIL, str(error), "a step that updates both networks", error.fix)
+        expected = "a step that updates both networks"
+        return Check(name, FAIL, str(error), expected, error.fix, severity=error.severity)
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(cause))
     # AutoGraph and Keras wrap a message in frames and argument lists. Those lines of source
     # could match any pattern, so look only at the message.
     message = re.sub(r'(?m)^ *File ".*\n.*\n|^.*note: (called from|see current).*\n', "", text)
     message = message.replace("in user code:", "").split("Arguments received by")[0]
-    summary, fix = " ".join(message.split())[:300], "Read the traceback below."
-    for pattern, known_fix in _KNOWN.items():
+    summary, severity = " ".join(message.split())[:300], STOPS
+    fix = (
+        "The audit cannot tell the cause; read the traceback. It gives each function the batch, "
+        "and calls the critic's first, so wrap a function that expects something else."
+    )
+    for pattern, known_fix in (_UNFIT | _KNOWN).items():
         if match := re.search(pattern, message):
             summary, fix = match[0] if len(match[0]) > 28 else summary, known_fix
+            severity = UNFIT if pattern in _UNFIT else STOPS
             break
-    whole = "".join(traceback.format_exception(cause))
-    return Check(name, FAIL, f"{type(cause).__name__}: {summary}", "no error", fix, whole)
+    kind = type(cause).__name__
+    measured, whole = (
+        f"{kind}: {summary.removeprefix(f'{kind}: ')}",
+        traceback.format_exception(cause),
+    )
+    return Check(name, FAIL, measured, "no error", error.fix or fix, "".join(whole), severity)

@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 import tensorflow as tf
 
-from tutorial_lib.audit._probes import RATE, Bench, StepError, close
+from tutorial_lib.audit._bench import NETWORKS, RATE, Bench, close
+from tutorial_lib.audit._errors import GLOBALS, HIDDEN, LEARNT, STOPS, UNFIT, StepError
 from tutorial_lib.report import FAIL, NOT_CHECKED, PASS, Check
 
 _FIXES = {
@@ -24,7 +25,14 @@ _FIXES = {
     ),
     "B": "Divide the sum by the global batch size.",
 }
-_GENERAL_FIX = "Sum the per-example terms, and divide once by the global batch size."
+_UNKNOWN = (
+    "The audit cannot tell the cause: the factor is none that replicas or batches give. Each loss "
+    "should be its per-example terms, summed, and divided once by the global batch size."
+)
+_LEAK_FIX = (
+    "One network's loss reaches the other. Give the critic's weights the gradient of the critic's "
+    "loss alone, and the generator's that of the generator's loss alone."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,12 +43,13 @@ class Terms:
     fake: float
     generator: float  # the weight of mean f(fake) in the generator's loss
     linear: bool  # whether those weights stay the same when every score is raised
+    opposed: bool  # whether one network's updates push fake scores both ways
 
 
 def in_sync(bench: Bench) -> Check:
     if bench.replicas == 1:
         return Check("in_sync", NOT_CHECKED, "there is only one replica")
-    bench.trial(2, real=bench.uneven_shards() * bench.across, rate=0.01)
+    bench.trial(2, real=bench.uneven_shards() * bench.across, rates=(0.01, 0.01))
     apart = {}
     for variable in bench.variables:
         if variable.synchronization != tf.VariableSynchronization.ON_READ:  # as a metric's are
@@ -55,57 +64,61 @@ def in_sync(bench: Bench) -> Check:
         f"{', '.join(apart)} differ between replicas by up to {max(apart.values()):.2g}",
         "0",
         "Update weights through the optimizer, or all-reduce a value before you assign it.",
+        severity=LEARNT,
     )
 
 
 def require_updates(bench: Bench) -> None:
-    slow, fast = (bench.trial(2, real=bench.across, rate=rate) for rate in (RATE, 4 * RATE))
-    if idle := [name for name in ("critic", "generator") if not getattr(slow, name).any()]:
-        raise StepError(
-            "the step updates nothing"
-            if len(idle) == 2
-            else f"the step never updates the {idle[0]}",
-            "Apply gradients to the networks that make_step is given, with the optimizers "
-            "it is given.",
-        )
-    for name in ("critic", "generator"):
-        if close(4 * getattr(fast, name), getattr(slow, name)):
-            raise StepError(
-                f"the {name}'s update ignores the optimizer that make_step is given",
-                "Use that optimizer: the audit reads gradients through it.",
-            )
+    slow, still = (bench.trial(2, real=bench.across, rates=(r, r)) for r in (RATE, 0))
+    idle = [name for name in NETWORKS if not getattr(slow, name).any()]
+    if len(idle) == 2:
+        raise StepError("the step updates nothing that make_step is given", GLOBALS, UNFIT)
+    if idle and len(slow.updates(idle[0])):
+        raise StepError(f"the {idle[0]}'s gradients add up to nothing", _LEAK_FIX, LEARNT)
+    if idle:
+        fix = f"Apply the {idle[0]}'s gradients, with the optimizer that make_step is given."
+        raise StepError(f"the step never updates the {idle[0]}", fix, LEARNT)
+    for name in NETWORKS:
+        if getattr(still, name).any():
+            problem = f"the {name}'s update ignores the optimizer that make_step is given"
+            raise StepError(problem, GLOBALS, UNFIT)
 
 
 def measure_terms(bench: Bench) -> Terms | None:
     """None if the gradients are not finite."""
     slope = 1e-4  # so gentle that the scores, and with them any penalty, ignore the data
 
-    def weights(offset: float) -> np.ndarray:
+    def weights(offset: float) -> tuple[np.ndarray, bool]:
         rest = bench.trial(slope, offset=offset)
         real = bench.trial(slope, offset=offset, real=bench.uneven_shards() * bench.across)
         fake = bench.trial(slope, offset=offset, fake=bench.across)
         in_critic = [(trial.critic - rest.critic) @ bench.across for trial in (real, fake)]
-        return np.array([*in_critic, rest.generator @ bench.along / slope])
+        pushes = [rest.updates("generator")[:, 0]]
+        if len(fake.updates("critic")) == len(rest.updates("critic")):
+            pushes.append((fake.updates("critic") - rest.updates("critic"))[:, 1])
+        opposed = any(min(p.max(), -p.min()) > 1e-3 * np.ptp(p) for p in pushes if len(p))
+        return np.array([*in_critic, rest.generator @ bench.along / slope]), opposed
 
-    at_zero, raised = weights(0), weights(2)
+    (at_zero, opposed), (raised, _) = weights(0), weights(2)
     if not np.isfinite(at_zero).all():
         return None
     real, fake, generator = at_zero.tolist()
-    return Terms(real, fake, generator, linear=close(raised, at_zero))
+    return Terms(real, fake, generator, close(raised, at_zero), opposed)
 
 
-def loss_scale(bench: Bench, terms: Terms) -> Check:
+def loss_scale(bench: Bench, terms: Terms, *, penalty_keeps_pace: bool) -> Check:
     expected = "1 times the gradient of the global mean"
+
+    def failure(measured: str, fix: str, severity: str = LEARNT) -> Check:
+        return Check("loss_scale", FAIL, measured, expected, fix, severity=severity)
+
     if not terms.linear:
-        return Check(
-            "loss_scale",
-            FAIL,
+        return failure(
             "the gradient changes when every score is raised by 2",
-            expected,
             "Use the raw scores: a Wasserstein loss has no sigmoid, logarithm or hinge.",
         )
     sizes = {"critic": abs(terms.fake)}
-    if not close(abs(terms.real), abs(terms.fake)):
+    if not (even := close(abs(terms.real), abs(terms.fake))):
         sizes = {"critic, real term": abs(terms.real), "critic, fake term": abs(terms.fake)}
     sizes["generator"] = abs(terms.generator)
     names = {part: bench.name_factor(size) for part, size in sizes.items()}
@@ -113,11 +126,41 @@ def loss_scale(bench: Bench, terms: Terms) -> Check:
         f"{part}: {size:.3g} times" + (f" ({names[part]})" if names[part] else "")
         for part, size in sizes.items()
     )
-    if wrong := [part for part, size in sizes.items() if not close(size, 1)]:
-        return Check(
-            "loss_scale", FAIL, measured, expected, _FIXES.get(names[wrong[0]], _GENERAL_FIX)
+    wrong = [part for part, size in sizes.items() if not close(size, 1)]
+    if not wrong:
+        return Check("loss_scale", PASS, measured, expected)
+    if terms.opposed:
+        return failure(measured, _LEAK_FIX)
+    if abs(terms.fake) < 1e-3 * abs(terms.real):
+        cause = "Either the fake scores are cut off from the critic's tape, or the generator's loss"
+        return failure(measured, f"{cause} reaches the critic and cancels them.")
+    scaled = any("dynamic_scale" in variable.name for variable in bench.variables)
+    if scaled and not names[wrong[0]]:
+        return failure(
+            measured,
+            "A LossScaleOptimizer divides gradients by its scale. Inside the tape, call "
+            "optimizer.scale_loss(loss) once, and differentiate its result.",
         )
-    return Check("loss_scale", PASS, measured, expected)
+    severity = HIDDEN if even and penalty_keeps_pace else LEARNT
+    return failure(measured, _FIXES.get(names[wrong[0]], _UNKNOWN), severity)
+
+
+def regularisers(bench: Bench, networks: list[str]) -> tuple[list[str], list[str]]:
+    """Problems and notes. The probes' regulariser has a gradient of 1 on every weight."""
+    problems, notes = [], []
+    on, off = bench.trial(1e-4, regulariser=1), bench.trial(1e-4)
+    for name in networks:
+        times = np.mean(getattr(on, name) - getattr(off, name))
+        if factor := bench.name_factor(times):
+            problems.append(f"the {name}'s regularisers count {times:.3g} times ({factor})")
+        elif abs(times) < 1e-4:
+            notes.append(
+                f"The {name} has regularisers, and the step ignores them. To use them, add "
+                f"tf.nn.scale_regularization_loss(sum({name}.losses)) to its loss."
+            )
+        elif not close(times, 1):
+            notes.append(f"The {name}'s regularisers count {times:.3g} times in each update.")
+    return problems, notes
 
 
 def sign(terms: Terms) -> Check:
@@ -136,6 +179,7 @@ def sign(terms: Terms) -> Check:
         measured,
         "the generator moves fake scores the way the critic moves real ones",
         "Use fake - real scores for the critic's loss, and -fake scores for the generator's.",
+        severity=LEARNT,
     )
 
 
@@ -147,6 +191,7 @@ def finite(bench: Bench, terms: Terms | None) -> Check:
             "non-finite gradients on ordinary inputs",
             "finite gradients",
             "Look for a division by zero, or a root or logarithm of a negative number.",
+            severity=STOPS,
         )
     flat = bench.trial(0)
     if np.isfinite([flat.critic, flat.generator]).all():
@@ -157,4 +202,5 @@ def finite(bench: Bench, terms: Terms | None) -> Check:
         "NaN where the critic is flat",
         "finite gradients",
         "Put an epsilon inside the root: tf.sqrt(squares + 1e-12).",
+        severity=STOPS,
     )

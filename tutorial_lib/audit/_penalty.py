@@ -9,8 +9,10 @@ import math
 
 import numpy as np
 
+from tutorial_lib.audit import _networks
+from tutorial_lib.audit._bench import RATE, SHARD, TOLERANCE, Bench, close
+from tutorial_lib.audit._errors import LEARNT
 from tutorial_lib.audit._gradients import Terms
-from tutorial_lib.audit._probes import SHARD, TOLERANCE, Bench, close
 from tutorial_lib.report import FAIL, PASS, Check
 
 _SLOPES = np.array([0.5, 2, 3, 100, 1_000])  # the steep ones wake a penalty that sees too little
@@ -32,9 +34,11 @@ class Penalty:
     fix: str = ""
 
 
-def measure(bench: Bench, *, uses_points: bool, on_segment: bool) -> Penalty:
+def measure(bench: Bench, terms: Terms, *, uses_points: bool, on_segment: bool) -> Penalty:
     gradients = np.array([bench.trial(slope).critic for slope in _SLOPES])
     raised = bench.trial(_SLOPES[2], offset=1.5).critic
+    for gradient in (*gradients, raised):  # real and fake may cancel only up to rounding
+        gradient *= np.linalg.norm(gradient) > 1e-4 * abs(terms.real)
     if not gradients.any() and not raised.any():
         if uses_points:
             return Penalty(
@@ -73,6 +77,13 @@ def measure(bench: Bench, *, uses_points: bool, on_segment: bool) -> Penalty:
             0,
             "partly detached: right for a linear critic, wrong for a curved one",
             _NESTING_FIX,
+        )
+    if penalty.kind != "wrong" and not _prices_each_example(bench, penalty):
+        return Penalty(
+            "wrong",
+            0,
+            "examples are pooled before the square, so steep and flat ones cancel",
+            "Take each example's own norm, subtract 1 and square that. Only then sum or average.",
         )
     return penalty
 
@@ -123,12 +134,25 @@ def _follows_a_curve(bench: Bench, penalty: Penalty) -> bool:
     return close(pulled - 2 * gap_alone, 2 * penalty.weight * excess * 3 * bench.along)
 
 
+def _prices_each_example(bench: Bench, penalty: Penalty) -> bool:
+    """Examples have slopes of 0.1 and 1.9 by turns. Each pulls by 2λ · excess · its slope."""
+    slopes = np.array([0.1, 1.9])
+    excess = {"two-sided": slopes - 1, "one-sided": np.maximum(slopes - 1, 0)}
+    expected = 2 * penalty.weight * np.mean(excess.get(penalty.kind, slopes) * slopes)
+    return close(bench.trial(1, spread=0.9).critic @ bench.along, expected, 0.15)
+
+
+def keeps_pace(bench: Bench, penalty: Penalty, terms: Terms, gp_weight: float) -> bool:
+    """Whether the penalty is reduced as the gap is, whatever the scale of both."""
+    return not bench.name_factor(penalty.weight / (gp_weight * abs(terms.real) or math.inf))
+
+
 def judge(bench: Bench, penalty: Penalty, terms: Terms, gp_weight: float) -> Check:
     expected = f"λ = {gp_weight:g} on each example's slope"
     if penalty.kind == "none" and gp_weight == 0:
         return Check("penalty", PASS, "no penalty", expected)
     if penalty.problem:
-        return Check("penalty", FAIL, penalty.problem, expected, penalty.fix)
+        return Check("penalty", FAIL, penalty.problem, expected, penalty.fix, severity=LEARNT)
     # What counts is the penalty's weight beside the gap's. If only the gap is mis-scaled,
     # loss_scale says so, and mending that mends this.
     effective = penalty.weight / (max(abs(terms.real), abs(terms.fake)) or 1)
@@ -143,7 +167,10 @@ def judge(bench: Bench, penalty: Penalty, terms: Terms, gp_weight: float) -> Che
             expected,
         )
     factor = bench.name_factor(effective / gp_weight) if gp_weight else ""
-    fix = "Use the same λ in the step and in audit_step's gp_weight, and apply it once."
+    fix = (
+        "The audit cannot tell the cause. Check that gp_weight is the step's λ, and that it is "
+        "applied once; a penalty on every k-th call needs k times the weight."
+    )
     if effective < 0:
         fix = "Add the penalty to the loss that is minimised; do not subtract it."
     elif factor:
@@ -152,25 +179,42 @@ def judge(bench: Bench, penalty: Penalty, terms: Terms, gp_weight: float) -> Che
             "Reduce the penalty exactly as you reduce the scores: add the terms for each "
             "example, then sum and divide by the global batch size."
         )
-    return Check("penalty", FAIL, measured, expected, fix)
+    return Check("penalty", FAIL, measured, expected, fix, severity=LEARNT)
 
 
-def clipping(bench: Bench, penalty: Penalty, clip_value: float) -> Check:
-    expected = f"no penalty, and every critic weight within ±{clip_value:g} after a step"
+def clipping(
+    bench: Bench,
+    penalty: Penalty,
+    terms: Terms,
+    clip_value: float,
+    critic: _networks.Network | None,
+) -> Check:
+    expected = f"no penalty, and every critic weight within ±{clip_value:g} after an update"
+
+    def failure(measured: str, fix: str) -> Check:
+        return Check("penalty", FAIL, measured, expected, fix, severity=LEARNT)
+
     if penalty.kind != "none":
-        return Check("penalty", FAIL, "the step has a penalty", expected, "Leave clip_value out.")
+        return failure("the step has a penalty", "Leave clip_value out.")
+    limit = clip_value * (1 + TOLERANCE)
+    if critic is not None and not _networks.unconstrained(critic, limit):
+        return Check("penalty", PASS, "clipping, by the critic's Keras constraints", expected)
     # Start outside the box, and push hard, so that clipping too early shows as well.
-    bench.trial(1, real=bench.across * bench.size**0.5, start=3 * clip_value, rate=1e4 * clip_value)
+    push = {"real": bench.across * bench.size**0.5, "rates": (RATE, 1e4 * clip_value)}
+    bench.trial(0, start=3 * clip_value, **push)
     sizes = {w.name: np.abs(w.numpy()).max() for w in (bench.critic.kernel, bench.critic.bias)}
-    measured = "clipping; largest " + ", ".join(
-        f"{name} {size:.3g}" for name, size in sizes.items()
-    )
-    if max(sizes.values()) <= clip_value * (1 + TOLERANCE):
-        return Check("penalty", PASS, measured, expected)
-    return Check(
-        "penalty",
-        FAIL,
-        measured,
-        expected,
-        "Clip after the update, and clip biases as well as kernels.",
-    )
+    measured = "clipping; largest " + ", ".join(f"{n} {size:.3g}" for n, size in sizes.items())
+    if max(sizes.values()) > limit:
+        fix = "Clip after the update, and clip biases as well as kernels."
+        if critic is None:
+            return failure(measured, f"{fix} If Keras constraints do the clipping, pass critic=.")
+        loose = _networks.unconstrained(critic, limit)
+        return failure(f"{measured}; no constraint holds {', '.join(loose[:4])}", fix)
+    # The generator's gradient is the critic's w, as it was at the generator's update.
+    seen = np.abs(bench.trial(0, **push).generator).max() / (abs(terms.generator) or 1)
+    if seen > limit:
+        return failure(
+            f"clipping comes too late: the generator learns from weights of {seen:.3g}",
+            "Clip straight after each critic update, before the generator's loss is computed.",
+        )
+    return Check("penalty", PASS, measured, expected)

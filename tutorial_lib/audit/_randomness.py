@@ -5,17 +5,20 @@ import dataclasses
 import numpy as np
 from scipy.stats import kstest
 
+from tutorial_lib.audit._bench import SHARD, Bench
+from tutorial_lib.audit._errors import LEARNT
 from tutorial_lib.audit._penalty import Penalty
-from tutorial_lib.audit._probes import SHARD, Bench
 from tutorial_lib.report import FAIL, NOT_CHECKED, PASS, Check
 
 _Draw = tuple[int, int, np.ndarray]  # step, replica, values
+_ROUNDING = 0.025  # of a mix, if the step computes in bfloat16
 _MIX_FIX = "Use fake + mix * (real - fake), with one tf.random.uniform number for each example."
 _DRAW_FIX = (
     "Draw with tf.random and no seed, with a tf.random.Generator made in scope, or statelessly "
     "from a key that holds the step and the replica id. Keras seeds are the same on every replica, "
     "and NumPy's numbers are frozen when the step is traced."
 )
+_MASK_FIX = "Replace Keras's random layers with ones that call tf.nn.dropout or tf.random unseeded."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Draws:
     # real in each coordinate: [examples, coordinates].
     mixes: list[_Draw]
     ends_among_mixes: bool
+    mixed_batches: float  # in one period of the step
 
     @property
     def has_points(self) -> bool:
@@ -33,24 +37,26 @@ class Draws:
 
 def observe(bench: Bench) -> Draws:
     rng = np.random.default_rng(1)
-    fake, real = rng.uniform(-0.9, -0.3, bench.size), rng.uniform(0.1, 0.9, bench.size)
+    fake, real = rng.uniform(-0.9, -0.5, bench.size), rng.uniform(0.5, 0.9, bench.size)
     noise, mixes, ends_among_mixes = [], [], False
-    steps = max(8, 2_400 // (SHARD * bench.replicas))  # enough points to test their distribution
-    for step in range(steps):
-        for network, replica, batch in bench.trial(2, real=real, fake=fake, rate=0).inputs:
-            if network == "generator":
-                noise.append((step, replica, batch))
-                continue
+    # Enough points to test their distribution, and whole periods.
+    periods = max(2, max(8, 2_400 // (SHARD * bench.replicas)) // bench.period)
+    for step in range(periods * bench.period):
+        trial = bench.trial(2, real=real, fake=fake, rates=(0, 0), calls=1)
+        noise += [(step, replica, batch) for replica, batch in trial.seen("generator")]
+        for replica, batch in trial.seen("critic"):
             way = (batch - fake[bench.watched]) / (real - fake)[bench.watched]
-            is_fake, is_real = ((np.abs(way - end) < 1e-6).all(axis=1) for end in (0, 1))
+            _, which, copies = np.unique(way, axis=0, return_inverse=True, return_counts=True)
+            is_fake, is_real = (
+                (np.abs(way - end) < _ROUNDING).all(axis=1) & (copies[which.ravel()] >= 5)
+                for end in (0, 1)
+            )
             # Real, fake and mixed rows may be concatenated, but they come in a few blocks.
-            ends_among_mixes |= len(np.flatnonzero(np.diff(is_fake + 2 * is_real))) > 8
+            ends_among_mixes |= len(np.flatnonzero(np.diff(is_fake + 2 * is_real))) > 12
             if len(between := way[~is_fake & ~is_real]):
                 mixes.append((step, replica, between))
-    bench.critic_updates = max(
-        1, round(sum(len(m) for *_, m in mixes) / (steps * SHARD * bench.replicas))
-    )
-    return Draws(noise, mixes, ends_among_mixes)
+    rows = sum(len(mix) for *_, mix in mixes)
+    return Draws(noise, mixes, ends_among_mixes, rows / (periods * SHARD * bench.replicas))
 
 
 def interpolation(draws: Draws, penalty: Penalty) -> Check:
@@ -61,7 +67,7 @@ def interpolation(draws: Draws, penalty: Penalty) -> Check:
             return Check("interpolation", PASS, "a zero-centred penalty at the examples themselves")
     expected = "one uniform mix from 0 to 1 for each example"
     if problem := mix_problem(draws):
-        return Check("interpolation", FAIL, problem, expected, _MIX_FIX)
+        return Check("interpolation", FAIL, problem, expected, _MIX_FIX, severity=LEARNT)
     values = np.concatenate([mix[:, 0] for *_, mix in draws.mixes])
     return Check(
         "interpolation",
@@ -77,19 +83,19 @@ def mix_problem(draws: Draws) -> str:
     if draws.ends_among_mixes:
         return "the mix is not uniform: it is often exactly 0 or 1"
     way = np.concatenate([mix for *_, mix in draws.mixes])
-    inside = way.min() > -1e-3 and way.max() < 1 + 1e-3
-    if np.ptp(way, axis=1).max() > 1e-2:
+    inside = way.min() > -_ROUNDING and way.max() < 1 + _ROUNDING
+    if np.ptp(way, axis=1).max() > _ROUNDING:
         # With one number for each example the points lie on a line, if on the wrong one.
         along, across = np.linalg.svd(way - way.mean(axis=0), compute_uv=False)[:2]
-        if inside and across > 1e-3 * along:
+        if inside and across > _ROUNDING * along:
             return "points leave the segment: the mix differs between the pixels of one example"
         return "points are off the segment between the real and the fake example"
     if not inside:
         return f"points are off the segment: the mix runs from {way.min():.2f} to {way.max():.2f}"
-    if all(np.ptp(mix) < 1e-3 for *_, mix in draws.mixes):
+    if all(np.ptp(mix) < _ROUNDING for *_, mix in draws.mixes):
         return "one mix is used for the whole batch"
     # Repeats are the noise check's business. A right step fails this once in a million audits.
-    values = np.unique(way[:, 0])
+    values = np.concatenate([*{mix.tobytes(): mix[:, 0] for *_, mix in draws.mixes}.values()])
     if kstest(values, "uniform").pvalue < 1e-6:
         return (
             f"the mix is not uniform: mean {values.mean():.2f} and standard deviation "
@@ -106,14 +112,10 @@ def noise(draws: Draws, repeated_masks: list[str]) -> Check:
         for what, seen in (("noise", draws.noise), ("mix", mixes))
         if (how := _repeats(seen))
     ]
-    if problems:
-        return Check("noise", FAIL, "; ".join(problems + repeated_masks), expected, _DRAW_FIX)
-    if repeated_masks:
-        fix = (
-            "Replace Keras's random layers with ones that call tf.nn.dropout or tf.random, with "
-            "no seed."
-        )
-        return Check("noise", FAIL, "; ".join(repeated_masks), expected, fix)
+    if problems or repeated_masks:
+        fix = _DRAW_FIX if problems else _MASK_FIX
+        measured = "; ".join(problems + repeated_masks)
+        return Check("noise", FAIL, measured, expected, fix, severity=LEARNT)
     return Check("noise", PASS, "no draw repeats across replicas or steps", expected)
 
 

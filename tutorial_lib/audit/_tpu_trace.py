@@ -85,7 +85,9 @@ def require_compilable(function: Any) -> None:
         bridge(function)
     except tf.errors.OpError as error:
         refused = re.search(r"'tf\.(\w+)' op isn't compilable", error.message)
-        if not refused or not _has_xla_kernel(refused[1]):
+        # An op on a captured tensor makes the bridge look for the described cores' host.
+        needs_a_host = "no TPU_SYSTEM devices" in error.message
+        if not (needs_a_host or refused and _has_xla_kernel(refused[1])):
             raise
         # The bridge stops at its first objection, so look at the rest of the program ourselves.
         graph = function.graph.as_graph_def()

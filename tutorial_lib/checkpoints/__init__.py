@@ -9,12 +9,12 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import filelock
 import numpy as np
 
 from tutorial_lib.checkpoints import _file as file
+from tutorial_lib.checkpoints import _identity
 from tutorial_lib.config import _FIXED_FOR_A_RUN, Config
 from tutorial_lib.training import Trainer
 
@@ -34,29 +34,37 @@ def train_in_folder(
     """Train up to `trainer.config.steps`, then export. A run already in `folder` is resumed.
 
     Resuming replaces the trainer's weights, step and history with the folder's. An interrupt
-    saves a checkpoint before it is passed on.
+    saves the run as it was at the history's last row, and is then passed on.
     """
     if not isinstance(checkpoint_every, numbers.Integral) or checkpoint_every < 1:
         raise ValueError(f"checkpoint_every={checkpoint_every!r} is not allowed; use 1 or more.")
-    path, identity = _checked(folder), file.identify(trainer)
+    path, identity = _checked(folder), _identity.describe(trainer)
+
+    def snapshot() -> file.Checkpoint:
+        state = trainer.get_state()
+        return file.Checkpoint(trainer.step, trainer.config, identity, trainer.history, state)
+
     with _locked(path):
-        if not _resume(trainer, path, identity):
-            _save(trainer, path, identity)
-        settings = {"format_version": file.FORMAT_VERSION, **dataclasses.asdict(trainer.config)}
-        with file.atomically(path / "config.json") as partial:
-            partial.write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
+        # Between rows, the sums for the next row would be lost, so an interrupt saves this.
+        latest = _resume(trainer, path, identity)
+        if latest is None:
+            _save(trainer, latest := snapshot(), path)
 
         def after_row(trainer: Trainer) -> None:
+            nonlocal latest
+            latest = snapshot()
             if trainer.step % checkpoint_every == 0 or trainer.step == trainer.config.steps:
-                _save(trainer, path, identity)
+                _save(trainer, latest, path)
             if on_row is not None:
                 on_row(trainer)
 
         try:
             trainer.run(progress=progress, on_row=after_row, also_every=checkpoint_every)
         except KeyboardInterrupt:
-            if _save(trainer, path, identity):
-                print(f"Interrupted. Step {trainer.step} is saved; run the same again to resume.")
+            if (path / "checkpoints" / file.name(latest.step)).exists() or _save(
+                trainer, latest, path
+            ):
+                print(f"Interrupted. Step {latest.step} is saved; run the same again to resume.")
             raise
         finally:
             # A failed run needs its history most. The checkpoints hold it too, so a full disk
@@ -104,27 +112,33 @@ def _locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def _checkpoints(folder: Path) -> list[Path]:
-    return sorted((folder / "checkpoints").glob("step-*.npz"), reverse=True)
+def _checkpoints(folder: Path, name: str = "step-" + "[0-9]" * 9 + ".npz") -> list[Path]:
+    return sorted((folder / "checkpoints").glob(name), reverse=True)
 
 
 def _newest(folder: Path) -> tuple[file.Checkpoint | None, list[Path]]:
-    """The newest checkpoint that is whole, and the damaged ones that are newer."""
+    """The newest whole checkpoint, and the damaged ones that are newer. Copies come last."""
     damaged: list[Path] = []
-    for path in _checkpoints(folder):
+    copies: list[file.Checkpoint] = []
+    own = _checkpoints(folder)
+    for path in own + [p for p in _checkpoints(folder, "step-*.npz") if p not in own]:
         try:
-            return file.read(path), damaged
+            checkpoint = file.read(path)
         except file.DamagedError:
-            damaged.append(path)
-    if damaged:
+            damaged += [path] * (path in own)
+            continue
+        if path.name == file.name(checkpoint.step):
+            return checkpoint, damaged
+        copies.append(checkpoint)
+    if damaged and not copies:
         raise ValueError(
             f"Every checkpoint in {folder} is damaged; restore one from a copy, or start again in "
             "another folder. Nothing was changed."
         )
-    return None, []
+    return max(copies, key=lambda copy: copy.step, default=None), damaged
 
 
-def _resume(trainer: Trainer, folder: Path, identity: dict[str, Any]) -> bool:
+def _resume(trainer: Trainer, folder: Path, identity: _identity.Identity) -> file.Checkpoint | None:
     checkpoint, damaged = _newest(folder)
     if checkpoint is None:
         if taken := [name for name in _OUTPUTS if (folder / name).exists()]:
@@ -132,46 +146,64 @@ def _resume(trainer: Trainer, folder: Path, identity: dict[str, Any]) -> bool:
                 f"{folder} holds {', '.join(taken)} but no checkpoint, and training would "
                 "overwrite that; use another folder."
             )
-        return False
+        return None
     old, new = dataclasses.asdict(checkpoint.config), dataclasses.asdict(trainer.config)
-    changes = {
-        name: f"{name} ({old[name]}, not {new[name]})" for name in new if old[name] != new[name]
-    }
-    clashes = [name for name in identity if identity[name] != checkpoint.identity[name]]
-    clashes += [changes[name] for name in _FIXED_FOR_A_RUN if name in changes]
-    if clashes:
+    changed = [name for name in new if old[name] != new[name]]
+    fixed = [
+        f"{name} ({old[name]}, not {new[name]})" for name in _FIXED_FOR_A_RUN if name in changed
+    ]
+    if clashes := _identity.clashes(trainer, identity, checkpoint, in_detail=not fixed) + fixed:
         raise ValueError(
             f"{folder} holds a run with different {', '.join(clashes)}. Match that run to resume "
             "it, or use another folder. Nothing was changed."
+        )
+    if identity["data"] != checkpoint.identity["data"]:
+        warnings.warn(
+            f"The data of the run in {folder} now reads differently: the release that started it "
+            "misread some of it. Training goes on with the new reading, so expect the losses to "
+            "jump. To start afresh, use another folder.",
+            stacklevel=3,
         )
     for path in damaged:
         warnings.warn(f"{path} is damaged; falling back to step {checkpoint.step}.", stacklevel=3)
         path.replace(path.with_suffix(".damaged"))
     trainer.set_state(checkpoint.arrays, checkpoint.step, checkpoint.history)
+    _write_config(checkpoint.config, folder)
+    if checkpoint.step >= trainer.config.steps:
+        print(f"The run is already at step {checkpoint.step}. To train on, ask for more steps.")
+        return checkpoint
     print(f"Resuming from step {checkpoint.step} of {trainer.config.steps}.")
-    for name in changes:
+    for name in changed:
         print(f"{name} changes from {old[name]} to {new[name]}.")
-    return True
+    return checkpoint
 
 
-def _save(trainer: Trainer, folder: Path, identity: dict[str, Any]) -> bool:
+def _save(trainer: Trainer, checkpoint: file.Checkpoint, folder: Path) -> bool:
     """Write a checkpoint, unless the state is non-finite, and keep the newest three."""
-    state = trainer.get_state()
-    if not all(np.isfinite(array).all() for array in state.values()):
+    if not all(np.isfinite(array).all() for array in checkpoint.arrays.values()):
         return False
-    path = folder / "checkpoints" / f"step-{trainer.step:09d}.npz"
+    identity = checkpoint.identity | {"outputs": _identity.outputs(trainer, checkpoint.arrays)}
+    path = folder / "checkpoints" / file.name(checkpoint.step)
     try:
         path.parent.mkdir(exist_ok=True)
-        file.write(path, trainer, state, identity)
+        file.write(path, dataclasses.replace(checkpoint, identity=identity))
+        _write_config(checkpoint.config, folder)
     except OSError as error:
         raise OSError(
             error.errno,
-            f"Cannot save step {trainer.step} in {folder} ({error.strerror}). Earlier checkpoints "
-            "are whole: make room, then run the same again to resume.",
+            f"Cannot save step {checkpoint.step} in {folder} ({error.strerror}). Earlier "
+            "checkpoints are whole: make room, then run the same again to resume.",
         ) from error
-    for old in [*_checkpoints(folder)[3:], *path.parent.glob(".partial-*")]:
+    own = [old for old in _checkpoints(folder) if file.is_ours(old)]
+    for old in own[3:] + _checkpoints(folder, ".partial-step-*.npz"):
         old.unlink()
     return True
+
+
+def _write_config(config: Config, folder: Path) -> None:
+    settings = {"format_version": file.FORMAT_VERSION, **dataclasses.asdict(config)}
+    with file.atomically(folder / "config.json") as partial:
+        partial.write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
 
 
 def _write_history(trainer: Trainer, folder: Path) -> None:

@@ -2,19 +2,16 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 
 from tutorial_lib.config import Config
 from tutorial_lib.history import History
-from tutorial_lib.training import Trainer
 
 FORMAT_VERSION = 1
 
@@ -45,44 +42,37 @@ def atomically(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def identify(trainer: Trainer) -> dict[str, Any]:
-    """What a run must have in common with a checkpoint to go on from it."""
-
-    def describe(model: keras.Model) -> list[Any]:
-        layers = [
-            [type(layer).__name__, getattr(getattr(layer, "activation", None), "__name__", None)]
-            for layer in model.layers
-        ]
-        return [layers, [list(variable.shape) for variable in model.variables]]
-
-    return {
-        "data": [
-            list(trainer.data.shape),
-            hashlib.sha256(np.ascontiguousarray(trainer.data).data).hexdigest(),
-        ],
-        "generator": describe(trainer.generator),
-        "critic": describe(trainer.critic),
-    }
-
-
-def write(path: Path, trainer: Trainer, arrays: dict[str, Any], identity: dict[str, Any]) -> None:
+def write(path: Path, checkpoint: Checkpoint) -> None:
+    rows = checkpoint.history["step"] <= checkpoint.step  # training may have gone on since
     record = {
         "format_version": FORMAT_VERSION,
-        "step": trainer.step,
-        "config": dataclasses.asdict(trainer.config),
-        "identity": identity,
-        "arrays": len(arrays),
-        "history": {name: column.tolist() for name, column in trainer.history.items()},
+        "step": checkpoint.step,
+        "config": dataclasses.asdict(checkpoint.config),
+        "identity": checkpoint.identity,
+        "arrays": len(checkpoint.arrays),
+        "history": {key: column[rows].tolist() for key, column in checkpoint.history.items()},
     }
+    members: dict[str, Any] = checkpoint.arrays
     with atomically(path) as partial:
-        np.savez(partial, record=np.frombuffer(json.dumps(record).encode(), np.uint8), **arrays)
+        np.savez(partial, record=np.frombuffer(json.dumps(record).encode(), np.uint8), **members)
+
+
+def name(step: int) -> str:
+    return f"step-{step:09d}.npz"
+
+
+def is_ours(path: Path) -> bool:
+    """Whether it has the name that it was written under. A reader's copy has another."""
+    with contextlib.suppress(Exception), path.open("rb") as file, np.load(file) as archive:
+        return path.name == name(json.loads(archive["record"].tobytes())["step"])
+    return False
 
 
 def read(path: Path) -> Checkpoint:
     try:
         # Reading every member checks every member's CRC.
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
-            arrays = {name: archive[name] for name in archive.files}
+            arrays = {member: archive[member] for member in archive.files}
         record = json.loads(arrays.pop("record").tobytes())
     except PermissionError:
         raise

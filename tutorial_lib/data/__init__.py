@@ -1,12 +1,14 @@
 """Training data as one float32 array: vectors [n, features] or images [n, h, w, channels]."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tutorial_lib.data import _arrays, _fashion, _images
+from tutorial_lib.data import _arrays, _earlier, _fashion, _files, _images
+from tutorial_lib.data._scaled import Scaled
 
 __all__ = ["centres", "labels", "load"]
 
@@ -19,11 +21,11 @@ def load(
     size: int | tuple[int, int] | None = None,
     value_range: tuple[float, float] | None = None,
 ) -> np.ndarray:
-    """Data from a built-in name, an array, a .npy or .npz file, or a folder of images.
+    """Data from a built-in name, an array, a finite Dataset, a .npy or .npz file, or a folder.
 
     Vectors keep their values. Images gain a channel axis if they lack one and are scaled to
     [-1, 1]. `size` is the side, or (height, width), that a folder's images are fitted to.
-    `value_range` gives the values of black and white where an array leaves them unclear.
+    `value_range` gives the values of black and white, in the source's own units.
     """
     built_in = isinstance(source, str) and source in _BUILT_IN
     if isinstance(source, str | os.PathLike) and not built_in:
@@ -31,13 +33,22 @@ def load(
         if os.fspath(source) and path.is_dir():
             packed = _fashion.find(path, "images")
             if packed is None:
-                return _arrays.standardise(_images.read_folder(path, size), value_range or (0, 255))
+                images = _images.read_folder(path, size, value_range).view(Scaled)
+                images.earlier = functools.partial(_earlier.of_folder, path, size, value_range)
+                return images
             source = _fashion.read(packed)
         else:
-            source = _arrays.read(path, known_names=list(_BUILT_IN))
+            source = _files.read(path, known_names=list(_BUILT_IN))
     if size is not None:
         raise ValueError("size applies only to a folder of images; resize other data yourself.")
-    return _arrays.standardise(_BUILT_IN[source]() if built_in else source, value_range)
+    data = _arrays.standardise(_BUILT_IN[source]() if built_in else source, value_range)
+    if isinstance(source, np.ndarray) and any(
+        isinstance(end, np.generic) for end in (() if value_range is None else value_range)
+    ):
+        scaled, raw = data.view(Scaled), source.reshape(data.shape)
+        scaled.earlier = functools.partial(_earlier.of_array, raw, value_range)
+        return scaled
+    return data
 
 
 def labels(name: str) -> np.ndarray:

@@ -1,20 +1,17 @@
-"""Reading arrays as people have them, and bringing them to one layout and range."""
+"""Arrays as people hold them in memory, brought to one layout."""
 
 import math
 import warnings
-import weakref
-import zipfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tutorial_lib.data._scaled import Scaled, pixel_range, scale
+
 MAX_VALUES = 2**30  # 4 GiB as float32
 MAX_SIDE = 256
-
-# What standardise() returned. A bright image in [-1, 1] looks just like one in [0, 1], so
-# without this, passing load()'s result to a Trainer could scale it a second time.
-_finished: "weakref.WeakValueDictionary[int, np.ndarray]" = weakref.WeakValueDictionary()
+MAX_UNCOUNTED = 1_000_000  # examples of a tf.data.Dataset that does not know its length
+_NO_LABELS = "The Trainer takes no labels: pass the examples alone, such as"
 
 
 def check_size(shape: tuple[int, ...]) -> None:
@@ -31,93 +28,104 @@ def check_size(shape: tuple[int, ...]) -> None:
         )
 
 
-def read(path: Path, known_names: list[str]) -> np.ndarray:
-    """The array in a .npy or .npz file. Its size is checked first, and nothing is unpickled."""
-    if not path.is_file():
-        raise ValueError(
-            f"Unknown data {str(path)!r}: no such file or folder. Give a path that exists, or "
-            f"one of {', '.join(known_names)}."
-        )
-    if path.suffix.lower() not in (".npy", ".npz"):
-        raise ValueError(
-            f"{path} is not a .npy or .npz file; use numpy.save, or give a folder of images."
-        )
-    try:
-        if path.suffix.lower() == ".npy":
-            with path.open("rb") as file:
-                return _read_npy(file)
-        with zipfile.ZipFile(path) as archive, archive.open(_member(archive)) as member:
-            return _read_npy(member)
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise ValueError(
-            f"Cannot use {path}: {str(error).rstrip('.')}. The file should hold one numeric "
-            "array, saved with numpy.save or numpy.savez."
-        ) from error
-
-
-def _member(archive: zipfile.ZipFile) -> str:
-    names = [name.removesuffix(".npy") for name in archive.namelist()]
-    usual = [name for name in names if name.lower() in ("x", "x_train", "images", "data")]
-    chosen = names if len(names) == 1 else usual
-    if len(chosen) != 1:
-        raise ValueError(
-            f"it holds the arrays {names}; name the one to train on x, x_train, images or data"
-        )
-    return chosen[0] + ".npy"
-
-
-def _read_npy(file: Any) -> np.ndarray:
-    npy = np.lib.format
-    first_version = npy.read_magic(file) == (1, 0)
-    header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
-    shape, _, dtype = header(file)
-    if dtype.kind not in "biuf":
-        raise ValueError(f"it holds {dtype} values, not numbers, and nothing is ever unpickled")
-    check_size(shape)
-    file.seek(0)
-    return npy.read_array(file, allow_pickle=False)
-
-
-def standardise(source: Any, value_range: tuple[float, float] | None) -> np.ndarray:
-    """A checked float32 copy: vectors as they are, images as [n, h, w, c] in [-1, 1]."""
-    try:
-        array = np.asarray(source)
-    except ValueError as error:
-        raise ValueError("The examples differ in shape; make them all one size.") from error
-    if array.dtype.kind not in "biuf" or array.ndim == 0:
+def standardise(source: Any, value_range: Any) -> np.ndarray:
+    """Checked float32 data: vectors as they are, images as `Scaled` [n, h, w, c] in [-1, 1]."""
+    given = _as_array(source)
+    if given.dtype.kind not in "biuf" or given.ndim == 0:
         raise ValueError(
             f"Data must be an array of real numbers [examples, ...], a name or a path; got "
-            f"{type(source).__name__} with dtype {array.dtype} and shape {array.shape}."
+            f"{type(source).__name__} with dtype {given.dtype} and shape {given.shape}."
         )
-    if array.size == 0:
-        raise ValueError(f"The data is empty (shape {array.shape}); give at least one example.")
-    check_size(array.shape)
-    finished = any(_finished.get(id(a)) is a for a in (array, array.base) if a is not None)
-    array = _with_standard_axes(array)
+    if given.size == 0:
+        raise ValueError(f"The data is empty (shape {given.shape}); give at least one example.")
+    check_size(given.shape)
+    array = _with_standard_axes(given)
     low, high = float(array.min()), float(array.max())
     if not max(-low, high) <= float(np.finfo(np.float32).max):
         raise ValueError(
             "The data holds NaN, infinite values or values too large for float32; drop or fill "
             "those examples. np.isfinite(data) finds them."
         )
-    if finished and value_range is None and array.dtype == np.float32:
-        return array
     if value_range is None and array.ndim == 4:
-        value_range = _pixel_range(array, low, high)
-    elif (
-        value_range is not None
-        and not value_range[0] <= low <= high <= value_range[1] > value_range[0]
-    ):
-        raise ValueError(
-            f"value_range={value_range} does not hold the data, which runs from {low:g} to "
-            f"{high:g}; give (black, white) with black below white."
-        )
+        if isinstance(source, Scaled) and source.intact and array.dtype.kind == "f":
+            return _with_standard_axes(source).astype(np.float32, copy=False)
+        value_range = pixel_range(array, low, high)
+        if given.ndim == 3 and _could_be_series(given):
+            warnings.warn(
+                f"Shape {given.shape} is read as grey images"
+                f"{f', and scaled from {value_range} to [-1, 1]' if value_range else ''}. If they "
+                "are, give data[..., None]. For time series or other vectors, which keep their "
+                "values, give data.reshape(len(data), -1); for a batched Dataset, unbatch() it.",
+                stacklevel=3,
+            )
     result = np.array(array, dtype=np.float32, order="C")
     if value_range is not None:
-        result -= (value_range[0] + value_range[1]) / 2
-        result /= (value_range[1] - value_range[0]) / 2
-    _finished[id(result)] = result
-    return result
+        scale(result, value_range, low, high)
+    return result.view(Scaled) if result.ndim == 4 else result
+
+
+def _could_be_series(array: np.ndarray) -> bool:
+    short, long = sorted(array.shape[1:])
+    return long > (2 if array.dtype == np.uint8 else 1) * short
+
+
+def _as_array(source: Any) -> np.ndarray:
+    parts = source if isinstance(source, list | tuple) else [source]
+    if any(isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part) for part in parts):
+        raise ValueError(
+            "The data has masked values, which cannot be trained on; drop those examples, or "
+            "fill them with data.filled(value)."
+        )
+    if hasattr(source, "as_numpy_iterator"):
+        return _from_dataset(source)
+    if hasattr(source, "toarray"):  # a sparse matrix
+        check_size(source.shape)
+        return np.asarray(source.toarray())
+    try:
+        return np.asarray(source)
+    except ValueError as error:
+        if len(parts) == 2 and all(_length(part) == _length(parts[0]) for part in parts):
+            raise ValueError(
+                f"This looks like (examples, labels). {_NO_LABELS} x_train, the first of the pair."
+            ) from error
+        raise ValueError("The examples differ in shape; make them all one size.") from error
+
+
+def _length(part: Any) -> int:
+    return len(part) if hasattr(part, "__len__") else -1
+
+
+def _from_dataset(dataset: Any) -> np.ndarray:
+    import tensorflow as tf
+
+    if not isinstance(dataset.element_spec, tf.TensorSpec):
+        raise ValueError(
+            f"Each element of this Dataset has several parts. {_NO_LABELS} "
+            "dataset.map(lambda x, y: x)."
+        )
+    if (count := int(dataset.cardinality())) == tf.data.INFINITE_CARDINALITY:
+        raise ValueError("This Dataset never ends; pass it before .repeat(), or use .take(n).")
+    shape = dataset.element_spec.shape
+    sides = [] if shape.rank is None else shape.as_list()
+    of_unknown_length = sides[:1] == [None] and None not in sides[1:]
+    if of_unknown_length or len(sides) == 4 or (len(sides) == 3 and (sides[2] or 0) > 4):
+        dataset = dataset.unbatch()
+    chunks, examples = [], 0
+    try:
+        for first in dataset.take(1):
+            check_size((max(count, 1), *first.shape))
+            for chunk in dataset.batch(max(1, 2**20 // first.shape.num_elements())):
+                chunks.append(chunk.numpy())
+                check_size((examples := examples + len(chunk), *first.shape))
+                if count < 0 and examples > MAX_UNCOUNTED:
+                    raise ValueError(
+                        f"This Dataset has no known length, and the limit for one like it is "
+                        f"{MAX_UNCOUNTED:,} examples; use .take(n), or pass an array."
+                    )
+        return np.concatenate(chunks) if chunks else np.empty(0)
+    except tf.errors.InvalidArgumentError as error:
+        cause = "batch" in error.message and "its examples differ in shape; resize them"
+        raise ValueError(f"Cannot read this Dataset: {cause or error.message[:300]}.") from error
 
 
 def _with_standard_axes(array: np.ndarray) -> np.ndarray:
@@ -135,27 +143,3 @@ def _with_standard_axes(array: np.ndarray) -> np.ndarray:
             "first, use data.transpose(0, 2, 3, 1)."
         )
     return array[..., None] if array.ndim in (1, 3) else array
-
-
-def _pixel_range(images: np.ndarray, low: float, high: float) -> tuple[float, float] | None:
-    """The values of black and white, or None to leave the images as they are."""
-    slack = 1e-3  # resizing and rounding leave values just outside a range
-    if low >= -slack and high <= 1 + slack:
-        return 0, 1
-    if low < 0:
-        if max(-low, high) > 1 + slack:
-            warnings.warn(
-                f"These images run from {low:.3g} to {high:.3g}, which is no usual pixel range, "
-                "so they are left unscaled. load(data, value_range=(black, white)) scales them.",
-                stacklevel=4,
-            )
-        return None
-    if images.dtype == np.uint8 or 240 <= high <= 255:
-        return 0, 255
-    if images.dtype == np.uint16 and high >= 2**14:  # less could be a 10- to 14-bit sensor
-        return 0, 65535
-    raise ValueError(
-        f"The pixel range is ambiguous: these {images.dtype} images run from {low:g} to {high:g}. "
-        "Say which values are black and white, as in load(data, value_range=(0, 255)), or "
-        "scale them to [-1, 1]."
-    )

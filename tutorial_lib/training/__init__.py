@@ -18,7 +18,7 @@ from tutorial_lib.history import History
 from tutorial_lib.runtime._runner import runner_for
 from tutorial_lib.steps import critic_step, generator_step
 from tutorial_lib.training import _monitor, _programs
-from tutorial_lib.training._assembly import Assembly, Network
+from tutorial_lib.training._assembly import Assembly, Network, warn_of_layers
 from tutorial_lib.training._programs import Programs, Step
 from tutorial_lib.training._sample_check import SampleCheck
 
@@ -212,6 +212,7 @@ class Trainer:
         shape = config.global_batch_size, config.constraint
         if shape not in self._traced:
             gan = dataclasses.replace(self._gan, global_batch_size=shape[0], constraint=shape[1])
+            warn_of_layers(gan, self.strategy.num_replicas_in_sync)
             self._traced[shape] = Programs(
                 self._runner,
                 gan,

@@ -1,6 +1,7 @@
 """Building a GAN's variables in a strategy's scope, and putting them back to their start."""
 
 import random
+import warnings
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -120,6 +121,38 @@ class Assembly:
         weights = [variable.numpy() for variable in model.variables]
         if self._sources[role] is model:
             self._given_weights.setdefault(role, weights)
+
+
+def warn_of_layers(gan: GAN, replicas: int) -> None:
+    """Some layers train without an error, and yet not as the reader expects."""
+    for role in ("generator", "critic"):
+        layers = list(models._all_layers(getattr(gan, role)))
+        norms = [layer for layer in layers if isinstance(layer, keras.layers.BatchNormalization)]
+        if norms and role == "critic" and gan.constraint != "clip":
+            warnings.warn(
+                "The critic has BatchNormalization, so each score depends on the other examples, "
+                "and the penalty no longer measures one example's slope. Use LayerNormalization.",
+                stacklevel=5,
+            )
+        elif replicas > 1 and not all(layer.synchronized for layer in norms):
+            warnings.warn(
+                f"The {role}'s BatchNormalization takes its statistics from each replica's shard, "
+                "so results depend on the replica count, and only replica 0's statistics are "
+                "saved. Pass synchronized=True to those layers.",
+                stacklevel=5,
+            )
+        if replicas > 1 and any(x.activity_regularizer for x in layers) and _sums_activity():
+            warnings.warn(
+                f"Keras {keras.__version__} sums the {role}'s activity regulariser over a shard, "
+                "so its weight depends on the replica count. Use add_loss with a mean instead.",
+                stacklevel=5,
+            )
+
+
+def _sums_activity() -> bool:
+    layer = keras.layers.Identity(activity_regularizer=keras.regularizers.L1(1.0), dtype="float32")
+    layer(tf.ones((2, 1)))
+    return bool(layer.losses[0] > 1)
 
 
 def _latent_dim(generator: keras.Model, config: Config) -> int:

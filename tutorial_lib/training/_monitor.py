@@ -3,11 +3,19 @@
 They use a batch of their own and never call the step functions, so a wrong step cannot bend them.
 """
 
+import warnings
+
 import numpy as np
 import tensorflow as tf
 
 from tutorial_lib import losses
 from tutorial_lib.steps import GAN
+
+_BUILT_IN = (
+    *("step", "replica_spread", "noise_spread", "slope_mean", "slope_std", "held_out_gap"),
+    *("critic_gradient_norm", "generator_gradient_norm", "clipped_share", "weight_drift"),
+    *("diversity", "sample_spread", "distance_bound"),
+)
 
 
 def measure(
@@ -56,6 +64,20 @@ def measure(
         "clipped_share": tf.reduce_mean(at_clip),
         "weight_drift": tf.reduce_max(tf.abs(own_weights - on_replica_0)),
     }
+
+
+def column_names(returned: tuple[str, ...]) -> tuple[str, ...]:
+    """The names that the steps returned, each made different from every other column's."""
+    names: list[str] = []
+    for given in map(str, returned):
+        name = given
+        while name in (*_BUILT_IN, *names) or (name != given and name in returned):
+            name = f"own_{name}"
+        if name != given:
+            message = f"The history has a column {given!r} already, so a step's is named {name!r}."
+            warnings.warn(message, stacklevel=5)
+        names.append(name)
+    return tuple(names)
 
 
 def summarise_steps(names: tuple[str, ...], shares: np.ndarray) -> dict[str, float]:

@@ -40,6 +40,7 @@ class Programs:
         shortcuts: list[Any],
     ) -> None:
         self.trace_count = 0
+        self._names: tuple[str, ...] = ()
         checked = _checked("critic", critic_step), _checked("generator", generator_step)
 
         size, strategy = gan.global_batch_size, runner.strategy
@@ -100,7 +101,8 @@ class Programs:
             examples, rows, config.seed, first, steps, config.critic_steps, rates
         )
         ((names, shares),) = log.items()
-        return names, np.asarray(shares)[: int(done)]
+        self._names = self._names or _monitor.column_names(names)  # so that it warns once
+        return self._names, np.asarray(shares)[: int(done)]
 
     def measure(
         self, config: Config, examples: Any, rows: tf.Tensor, held_out_rows: tf.Tensor, step: int

@@ -1,0 +1,457 @@
+# ---
+# jupyter:
+#   accelerator: TPU
+#   colab:
+#     gpuType: V5E1
+#     runtime_attributes:
+#       runtime_version: '2026.07'
+#   jupytext:
+#     cell_metadata_filter: tags,cellView,jupyter,-all
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: accelerator,colab,kernelspec,jupytext,-jupytext.text_representation.jupytext_version
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 01 · Why Wasserstein?
+#
+# An ordinary GAN asks whether an example is real. A Wasserstein GAN asks how far the fakes would have to
+# move to become real. After this lesson you can work out that distance by hand, say how a network can
+# estimate it, and explain what weight clipping and the gradient penalty are both for.
+#
+# Allow 25 minutes; the cells compute for about half a minute. Nothing here needs more than one replica,
+# and the saved outputs come from a CPU.
+
+# %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]
+# @title Set up: find the lessons' library and the TPU
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+LIBRARY = ""  # the project's address, if `make colab REPO=owner/name` has written it here
+ROUTE = "auto"  # to the TPU; or "tensorflow", "jax", "cpu"
+PACKAGE = "tutorial_lib/__init__.py"
+
+
+def _from_address():
+    if LIBRARY:
+        pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", LIBRARY]
+        subprocess.run([*pip, "--target", folder := tempfile.mkdtemp()], check=True)
+        return folder
+    return None
+
+
+def _from_checkout():
+    return next((p for p in (Path.cwd(), *Path.cwd().parents) if (p / PACKAGE).is_file()), None)
+
+
+def _from_archive():
+    files = [p for p in Path.cwd().iterdir() if p.suffix.lower() in (".zip", ".whl")]
+    for path in sorted(filter(zipfile.is_zipfile, files), key=os.path.getmtime, reverse=True):
+        with zipfile.ZipFile(path) as archive:
+            if found := [name for name in archive.namelist() if Path(name).match(PACKAGE)]:
+                top, folder = min(found, key=len).removesuffix(PACKAGE), tempfile.mkdtemp()
+                ours = [n for n in archive.namelist() if n.startswith(f"{top}tutorial_lib/")]
+                archive.extractall(folder, ours)
+                print(f"Using the library in {path.name}.")
+                return Path(folder, top)
+    return None
+
+
+def _from_upload():
+    try:
+        from google.colab import files
+    except ImportError:
+        return None
+    if "KAGGLE_KERNEL_RUN_TYPE" not in os.environ:
+        print('Pick the ZIP file of this project, as from GitHub\'s "Download ZIP", or its wheel.')
+        files.upload()
+    return _from_archive()
+
+
+if not importlib.util.find_spec("tutorial_lib"):
+    if not (home := _from_address() or _from_checkout() or _from_archive() or _from_upload()):
+        raise ModuleNotFoundError(
+            f"tutorial_lib is missing. Put the project's ZIP file or wheel in {Path.cwd()}, and run "
+            "this cell again. Or, in the project's folder, `make colab` writes notebooks that carry "
+            "the library, and `make colab REPO=owner/name` makes them fetch it from GitHub."
+        )
+    sys.path.insert(0, str(home))
+
+from tutorial_lib import bootstrap
+
+bootstrap.setup(require_tpu=False, route=ROUTE)  # True: stop with an error if no TPU works
+with bootstrap.quiet():
+    import tensorflow as tf
+
+# %% cellView="form" jupyter={"source_hidden": true}
+# @title Imports, and the drawing code for this lesson
+import keras
+import numpy as np
+from scipy.optimize import linear_sum_assignment, linprog
+from scipy.spatial.distance import cdist, jensenshannon
+from scipy.stats import norm, wasserstein_distance
+
+from tutorial_lib import data, exercises, losses, plots, source, widgets
+from tutorial_lib.config import Config
+from tutorial_lib.runtime import cpu_strategy
+from tutorial_lib.training import Trainer
+
+one = cpu_strategy(1)
+BLUE, GREY = plots.RIGHT["color"], "#777777"
+LINE, SHIFTS = np.linspace(-8, 8, 3201), np.linspace(-6, 6, 121)
+
+
+def pile(centre):
+    return norm.pdf(LINE, centre, 0.3)
+
+
+def draw_sliding(title, curves):
+    fig, (left, right) = plots.figure(title, 2, height=2.9)
+    left.fill_between(LINE, pile(0), color=GREY, alpha=0.5, label="real")
+    for shift, style in ((2, "-"), (5, "--")):
+        left.plot(LINE, pile(shift), style, color=BLUE, label=f"fakes at {shift}")
+    left.set(xlim=(-1.5, 6.5), ylim=(0, 1.8), xlabel="x", ylabel="density")
+    left.legend(ncols=3, fontsize="small", loc="upper center")
+    for (name, values), style in zip(curves.items(), (plots.WRONG[0], plots.RIGHT), strict=False):
+        right.plot(SHIFTS, values, label=name, **style)
+    right.set(xlabel="where the fakes are", ylabel="measure", ylim=(0, 1.35 * max(values)))
+    right.legend(loc="upper center", fontsize="small")
+    return fig
+
+
+def draw_plan(axes, fake, real, title):
+    axes.quiver(*fake.T, *(real - fake).T, angles="xy", scale_units="xy", scale=1.05, width=0.007)
+    axes.scatter(*real.T, s=70, color=GREY, marker="s", label="real", zorder=3)
+    axes.scatter(*fake.T, s=70, color=BLUE, label="fake", zorder=3)
+    axes.set(
+        title=title,
+        xlabel="$x_1$",
+        ylabel="$x_2$",
+        aspect="equal",
+        xlim=(-2.2, 2.2),
+        ylim=(-2.2, 2.2),
+    )
+    axes.legend(loc="lower center", fontsize="small", ncols=2)
+
+
+def draw_plans(fake, real, partners):
+    fig, row = plots.figure("W is the mean length of an arrow in the cheapest plan", 2, height=4)
+    for axes, name, targets in zip(
+        row, ("A careless", "The cheapest"), (real, partners), strict=True
+    ):
+        cost = np.linalg.norm(targets - fake, axis=1).mean()
+        draw_plan(axes, fake, targets, f"{name} plan costs {cost:.3f}")
+    return fig
+
+
+def draw_critic(critic, fake, partners):
+    fig, axes = plots.figure("Every arrow of the plan runs straight up the best critic", height=4.4)
+    fig.colorbar(plots.surface(axes, critic, levels=20), label="score")
+    draw_plan(axes, fake, partners, "")
+    return fig
+
+
+def best_critic(real, fake):
+    """Solve a linear program for the scores at the points, then fill in the plane between them."""
+    points, count = np.concatenate([real, fake]), len(real)
+    each = np.eye(2 * count)
+    differences = (each[:, None] - each[None]).reshape(-1, 2 * count)
+    signs = np.repeat([-1, 1], count)
+    scores = linprog(signs, differences, cdist(points, points).ravel(), bounds=(-99, 99)).x
+
+    def critic(x):
+        distances = cdist(x, points)
+        return ((scores + distances).min(axis=1) + (scores - distances).max(axis=1)) / 2
+
+    return critic
+
+
+# %% [markdown]
+# ## A measure that goes flat
+#
+# If the discriminator of an ordinary GAN is as good as it can be, the generator's loss in the original game is,
+# apart from constants, the **Jensen-Shannon divergence** between the real and the fake distribution.
+# That measures how little the two overlap.
+#
+# Take a narrow pile of real data at 0, and slide an equal pile of fakes along the line. `pile(x)` is the density of a pile at x. Look at what the
+# divergence does once the piles have parted.
+
+# %%
+divergences = [jensenshannon(pile(0), pile(shift)) ** 2 for shift in SHIFTS]
+curves = {"Jensen-Shannon divergence": divergences}
+widgets.show(draw_sliding("Fakes at 2 and fakes at 5 get the same loss", curves))
+
+# %% [markdown]
+# **Predict.** The generator learns by following the slope of this curve. Its fakes are at 5. Which way does it move them?
+#
+# <details><summary>Answer</summary>
+#
+# Neither way. The curve is flat there, so the gradient is zero. The discriminator is certain that these are
+# fakes, and would be just as certain if they were a little nearer.
+#
+# </details><br>
+#
+# This is the usual state of a new GAN, because among hundreds of pixels two distributions hardly ever overlap.
+# People work round it by changing the generator's loss and by keeping the discriminator from getting too
+# good. A WGAN changes the measure instead.
+#
+# ## The cheapest way to move a pile
+#
+# Think of each fake as a spadeful of earth that has to be carried onto a real point. A **transport plan**
+# says which fake goes to which real point, and its cost is the mean length of the moves. The cost of the
+# cheapest plan is the **Wasserstein distance** $W$, also called the earth mover's distance.
+#
+# Here are two piles of six points. `linear_sum_assignment` finds the cheapest pairing.
+
+# %%
+fake = np.array([[-1.7, 1.3], [-1.5, -0.2], [-0.9, 0.6], [-1.2, -1.2], [-0.3, -0.6], [-0.4, 1.6]])
+real = np.array([[0.6, -1.3], [1.0, 1.7], [1.7, -0.6], [0.5, 0.9], [1.6, 1.0], [0.9, 0.0]])
+
+partners = real[linear_sum_assignment(cdist(fake, real))[1]]
+distance = np.linalg.norm(partners - fake, axis=1).mean()
+widgets.show(draw_plans(fake, real, partners))
+
+# %% [markdown]
+# $$W = \min_\text{plans}\ \operatorname{mean}\ \lVert x_\text{real} - x_\text{fake}\rVert$$
+#
+# **By hand.** On a line, there are fakes at 0 and 3, and real points at 1 and 5. What is $W$?
+#
+# <details><summary>Answer</summary>
+#
+# There are two plans. Moving 0 to 1 and 3 to 5 costs (1 + 2) / 2 = 1.5. Moving 0 to 5 and 3 to 1 costs
+# (5 + 2) / 2 = 3.5. So $W = 1.5$.
+#
+# </details><br>
+#
+# Now slide the piles apart again. Each fake has further to go, so $W$ keeps growing, and its slope points
+# back to the data from any distance.
+
+# %%
+curves["Wasserstein distance"] = [
+    wasserstein_distance(LINE, LINE, pile(0), pile(s)) for s in SHIFTS
+]
+widgets.show(draw_sliding("W tells near from far, however little the piles overlap", curves))
+
+# %% [markdown]
+# ## A score in place of a plan
+#
+# We cannot search for a plan between all possible images. Fortunately there is a second way to the same number.
+#
+# Let a function $f$, the **critic**, give every point a score, and think of the scores as the heights of a
+# landscape. The **gap** is the mean height of the real points less the mean height of the fakes. The
+# critic's **slope** at a point is how steep the landscape is there, $\lVert\nabla_x f\rVert$.
+#
+# Suppose the slope is nowhere above 1. Such a function is called **1-Lipschitz**, and the rule is the
+# **Lipschitz constraint**. A fake that moves 2 units can then climb 2 at most. So no gap can be larger than
+# the cost of any plan. **Kantorovich-Rubinstein duality** says that the best critic reaches this limit:
+#
+# $$W = \max_{f\ \text{1-Lipschitz}}\ \big[\operatorname{mean} f(x_\text{real}) - \operatorname{mean} f(x_\text{fake})\big]$$
+#
+# By hand, take $f(x) = x$ for the piles on the line. The real points score 1 and 5, and the fakes 0 and 3,
+# so the gap is 3 − 1.5 = 1.5, which is $W$. Without the constraint, $f(x) = 100x$ would give 150, and the gap
+# would measure nothing.
+#
+# For six points we can solve for the best critic exactly, and `best_critic`, in the folded cell at the top, does so. Compare its gap with the cheapest plan's cost.
+
+# %%
+critic = best_critic(real, fake)
+gap = critic(real).mean() - critic(fake).mean()
+climbs = (critic(partners) - critic(fake)) / np.linalg.norm(partners - fake, axis=1)
+print(f"gap {gap:.3f}, W {distance:.3f}; slope along each arrow: {climbs.round(3)}")
+widgets.show(draw_critic(critic, fake, partners))
+
+# %% [markdown]
+# The slope along every arrow is exactly 1, and it has to be. The gap is the mean climb along the arrows, and
+# $W$ is their mean length. No arrow can climb more than its length, so the two means can be equal only if
+# every arrow climbs at the full rate all the way.
+#
+# This is why a critic is a good teacher. Its gradient at a fake points to where the cheapest plan would take that fake.
+#
+# ## Two ways to hold the slope
+#
+# A WGAN's critic is a neural network, and something has to keep it Lipschitz.
+#
+# - **Weight clipping** keeps every weight within $\pm c$. Small weights can make only a gentle slope. The limit is
+#   then some number other than 1, which changes the gap's scale, and clipping also limits the shapes that the critic can take. The first WGAN did this, and
+#   [lesson 06](06_weight_clipping.ipynb) tries it.
+# - The **gradient penalty**, the GP in WGAN-GP, measures the slope and charges for it. The best critic has
+#   a slope of 1 along the plan, so the penalty pulls the slope towards 1. We do not know the plan, so we pair
+#   fakes with real points at random, and measure at a random point $\hat x$ between each pair.
+#
+# With a **penalty weight** $\lambda$, the two losses are
+#
+# $$L_\text{critic} = \lambda\,\operatorname{mean}\big(\lVert\nabla f(\hat x)\rVert - 1\big)^2 - \text{gap}
+# \qquad\qquad L_\text{generator} = -\operatorname{mean} f(x_\text{fake}).$$
+#
+# The critic widens the gap, and the generator carries its fakes uphill. In the library, $\lambda$ is
+# `gp_weight`, and each mean is a replica's share, as in lesson 00.
+
+# %%
+source.show(losses.critic_loss, losses.generator_loss)
+
+# %% [markdown]
+# Here is the critic's half in plain TensorFlow, on our six points. We train a small network twice, once with
+# the penalty and once without, and compare each gap with $W$. Lesson 03 goes through the two tapes slowly.
+
+
+# %%
+def learnt_gap(gp_weight):
+    hidden = [keras.layers.Dense(64, "relu") for _ in range(2)]
+    f = keras.Sequential([keras.Input((2,)), *hidden, keras.layers.Dense(1, use_bias=False)])
+    optimizer = keras.optimizers.Adam(0.002, beta_1=0.5)
+    reals, fakes = (
+        np.float32(real).repeat(6, axis=0),
+        np.tile(np.float32(fake), (6, 1)),
+    )  # every pair
+
+    @tf.function
+    def update():
+        points = fakes + tf.random.uniform([36, 1]) * (reals - fakes)
+        with tf.GradientTape() as outer_tape:
+            with tf.GradientTape() as inner_tape:
+                inner_tape.watch(points)
+                scores = f(points)
+            slopes = tf.sqrt(tf.reduce_sum(inner_tape.gradient(scores, points) ** 2, 1) + 1e-12)
+            gap = tf.reduce_mean(f(reals) - f(fakes))
+            loss = gp_weight * tf.reduce_mean((slopes - 1) ** 2) - gap
+        optimizer.apply(outer_tape.gradient(loss, f.trainable_weights), f.trainable_weights)
+        return gap
+
+    return np.mean([update() for _ in range(800)][-100:])
+
+
+penalised, free = learnt_gap(gp_weight=10), learnt_gap(gp_weight=0)
+print(f"W is {distance:.2f}. The gap is {penalised:.2f} with the penalty, and {free:,.0f} without.")
+
+# %% [markdown]
+# With the penalty, a network that never saw a plan comes close to $W$. It is a little high, because a penalty
+# is a price and not a wall; [lesson 03](03_gradient_penalty.ipynb) works out by how much. Without the penalty,
+# the gap only grows.
+#
+# ## Explore
+#
+# Now let the generator move. The picture shows a WGAN-GP early in its run on the ring of lesson 00. The
+# colours are the critic's scores, with green high. Each arrow is the critic's gradient at one fake: the way
+# that the generator is asked to move it. λ is only 0.1 here, so the slope is well above 1.
+
+# %% cellView="form" jupyter={"source_hidden": true}
+# @title Drawing: take some steps, then draw the critic and its gradient at each fake
+ring = data.load("8gaussians")
+trainer = Trainer(
+    one, Config.for_data("8gaussians").replace(schedule="constant", learning_rate=0.001), ring
+)
+
+
+def gradients_at(points):
+    points = tf.constant(points)
+    with tf.GradientTape() as tape:
+        tape.watch(points)
+        scores = trainer.critic(points)
+    return tape.gradient(scores, points).numpy()
+
+
+def take_steps(steps=1, gp_weight=0.1, button="Step"):
+    trainer.adjust(gp_weight=gp_weight)
+    if button == "Reset":
+        trainer.reset()
+    trainer.run(steps, progress=False)
+    fakes = trainer.sample(60)
+    gradients = gradients_at(fakes)
+    slope = np.linalg.norm(gradients, axis=1).mean()
+    title = (
+        f"Step {trainer.step}, λ = {gp_weight:g}: the arrows point uphill; mean slope {slope:,.1f}"
+    )
+    fig, axes = plots.figure(title, height=4.8)
+    limit = max(2.2, 1.2 * np.abs(fakes).max())
+    plots.surface(axes, trainer.critic, limit=limit)
+    plots.samples(axes, ring, fakes, limit=limit)
+    axes.quiver(*fakes.T, *(gradients / max(slope, 1e-9)).T, color=BLUE, width=0.004, scale=16)
+    return fig
+
+
+# %%
+widgets.show(take_steps(steps=100))
+
+# %% [markdown]
+# **Step** goes on from where the run stands, and **Reset** starts a new run with that many steps.
+
+# %%
+panel = widgets.Panel(
+    take_steps, buttons=["Step", "Reset"], steps=[1, 10, 100], gp_weight=[0, 0.1, 1, 10]
+)
+panel
+
+# %% [markdown]
+# **Try** Reset with 1 step, to see where a run starts. Then press Step a few times. Which way do the arrows point, and what do the fakes do?
+#
+# <details><summary>Answer</summary>
+#
+# The fakes start as a small blob in the middle, and within a few steps the arrows point outwards and the blob spreads towards the ring.
+# No fake follows its own arrow exactly. One generator makes them all, so a change that helps one of them drags others along.
+#
+# </details><br>
+#
+# **Try** `gp_weight` 0 with 100 steps. Press Reset, and then Step twice. What happens to the slope in the title?
+#
+# <details><summary>Answer</summary>
+#
+# It starts at several times the saved picture's, and goes on climbing. Nothing enforces the Lipschitz constraint, so the critic
+# widens its gap by growing steeper, and the gap no longer measures a distance.
+#
+# </details>
+#
+# ## Exercise
+#
+# On a line, the cheapest plan never needs two moves to cross. Use that to compute $W$ between two equally
+# long NumPy arrays of numbers, which come in no particular order. Such a function is a cheap monitor for
+# your own loop: apply it to any one feature of the samples.
+
+
+# %% tags=["exercise"]
+def my_distance(fake, real):
+    raise NotImplementedError
+
+
+passed = exercises.check("distance_on_a_line", my_distance)
+
+# %% [markdown]
+# <details><summary>Solution</summary>
+#
+# ```python
+# def my_distance(fake, real):
+#     return np.abs(np.sort(real) - np.sort(fake)).mean()
+# ```
+#
+# </details>
+#
+# ## On a TPU
+#
+# *This is reasoning, not a measurement; this lesson ran on one CPU replica.*
+#
+# The cheapest plan needs all the points in one place, because any fake may be paired with any real point.
+# The gap is only a mean of scores, so each replica can compute its share from its own shard. Duality is what
+# makes this distance cheap to spread over many cores. The next lesson is about getting those shares right.
+#
+# ## Checklist for your own code
+#
+# - The critic ends in one linear unit, with no sigmoid: its output is a height, not a probability.
+# - Something holds the critic's slope, either a gradient penalty or weight clipping.
+# - The critic's loss is the weighted penalty less the gap, so a healthy one is usually negative.
+# - Watch the gap, not the generator's loss. Adding 100 to every score changes that loss, and nothing else.
+#
+# **References.** Arjovsky, Chintala and Bottou, *Wasserstein GAN* (arXiv 1701.07875). Gulrajani and
+# others, *Improved Training of Wasserstein GANs* (arXiv 1704.00028).
+#
+# **Next:** [02 · What should each replica divide by?](02_loss_aggregation.ipynb)

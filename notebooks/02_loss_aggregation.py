@@ -1,0 +1,509 @@
+# ---
+# jupyter:
+#   accelerator: TPU
+#   colab:
+#     gpuType: V5E1
+#     runtime_attributes:
+#       runtime_version: '2026.07'
+#   jupytext:
+#     cell_metadata_filter: tags,cellView,jupyter,-all
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: accelerator,colab,kernelspec,jupytext,-jupytext.text_representation.jupytext_version
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 02 · What should each replica divide by?
+#
+# `tf.reduce_mean(losses)` is right on one device and wrong on eight. After this lesson you can scale a
+# loss for any number of replicas, log it correctly, and tell which scaling mistakes change training and
+# which ones Adam hides.
+#
+# Allow 30 minutes; the cells compute for about one. As in [lesson 00](00_what_runs_where.ipynb), $N$
+# replicas share a global batch of $B$ examples, $b = B/N$ each. The saved outputs come from a CPU.
+
+# %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]
+# @title Set up: find the lessons' library and the TPU
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+LIBRARY = ""  # the project's address, if `make colab REPO=owner/name` has written it here
+ROUTE = "auto"  # to the TPU; or "tensorflow", "jax", "cpu"
+PACKAGE = "tutorial_lib/__init__.py"
+
+
+def _from_address():
+    if LIBRARY:
+        pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", LIBRARY]
+        subprocess.run([*pip, "--target", folder := tempfile.mkdtemp()], check=True)
+        return folder
+    return None
+
+
+def _from_checkout():
+    return next((p for p in (Path.cwd(), *Path.cwd().parents) if (p / PACKAGE).is_file()), None)
+
+
+def _from_archive():
+    files = [p for p in Path.cwd().iterdir() if p.suffix.lower() in (".zip", ".whl")]
+    for path in sorted(filter(zipfile.is_zipfile, files), key=os.path.getmtime, reverse=True):
+        with zipfile.ZipFile(path) as archive:
+            if found := [name for name in archive.namelist() if Path(name).match(PACKAGE)]:
+                top, folder = min(found, key=len).removesuffix(PACKAGE), tempfile.mkdtemp()
+                ours = [n for n in archive.namelist() if n.startswith(f"{top}tutorial_lib/")]
+                archive.extractall(folder, ours)
+                print(f"Using the library in {path.name}.")
+                return Path(folder, top)
+    return None
+
+
+def _from_upload():
+    try:
+        from google.colab import files
+    except ImportError:
+        return None
+    if "KAGGLE_KERNEL_RUN_TYPE" not in os.environ:
+        print('Pick the ZIP file of this project, as from GitHub\'s "Download ZIP", or its wheel.')
+        files.upload()
+    return _from_archive()
+
+
+if not importlib.util.find_spec("tutorial_lib"):
+    if not (home := _from_address() or _from_checkout() or _from_archive() or _from_upload()):
+        raise ModuleNotFoundError(
+            f"tutorial_lib is missing. Put the project's ZIP file or wheel in {Path.cwd()}, and run "
+            "this cell again. Or, in the project's folder, `make colab` writes notebooks that carry "
+            "the library, and `make colab REPO=owner/name` makes them fetch it from GitHub."
+        )
+    sys.path.insert(0, str(home))
+
+from tutorial_lib import bootstrap
+
+bootstrap.setup(require_tpu=False, route=ROUTE)  # True: stop with an error if no TPU works
+with bootstrap.quiet():
+    import tensorflow as tf
+
+# %% cellView="form" jupyter={"source_hidden": true}
+# @title Imports, and a helper that deals out one batch
+import keras
+import numpy as np
+
+from tutorial_lib import exercises, faults, losses, plots, source, widgets
+from tutorial_lib.config import Config
+from tutorial_lib.runtime import best_strategy, cpu_strategy
+from tutorial_lib.training import Trainer
+
+
+def shards_of(strategy, x):
+    dataset = tf.data.Dataset.from_tensor_slices(np.float32(x)).batch(len(x))
+    return next(iter(strategy.experimental_distribute_dataset(dataset)))
+
+
+# %% [markdown]
+# ## The same code, eight times the step
+#
+# Take a model with one weight $w$, and give example $x_i$ the loss $w\,x_i$. The gradient of the mean
+# loss is then just the mean of $x$, which is 4.5 for the numbers 1 to 8. One SGD step with a rate of 1,
+# from $w = 0$, shows the gradient that the optimizer really applied. `shards_of` deals out one batch, as in lesson 00.
+
+
+# %%
+def applied_gradient(reduce, replicas, x, adjust=tf.identity, **optimizer_settings):
+    """reduce(per-example losses, global batch size) gives the loss on one replica."""
+    strategy = cpu_strategy(replicas)
+    with strategy.scope():
+        w = keras.Variable(0.0)
+        optimizer = keras.optimizers.SGD(1.0, **optimizer_settings)
+        optimizer.build([w])
+
+    def step(shard):
+        with tf.GradientTape() as tape:
+            loss = reduce(w * shard, len(x))
+        (gradient,) = tape.gradient(loss, [w])
+        optimizer.apply([adjust(gradient)], [w])
+
+    strategy.run(step, (shards_of(strategy, x),))
+    return -float(w.numpy())
+
+
+x = [1, 2, 3, 4, 5, 6, 7, 8]
+on_one, on_eight = (applied_gradient(lambda v, _: tf.reduce_mean(v), n, x) for n in (1, 8))
+print(f"with tf.reduce_mean: {on_one} on one replica, {on_eight} on eight")
+
+# %% [markdown]
+# **Predict.** A colleague keeps the `reduce_mean`, and divides it by the global batch size as well.
+# Is the gradient right on eight replicas with $B = 8$? With $B = 840$?
+#
+# <details><summary>Answer</summary>
+#
+# It is right for $B = 8$, by luck: each shard holds one example, so its mean is its sum. For $B = 840$ it is
+# 105 times too small. Test with more than one example on each replica.
+#
+# </details>
+#
+# ## Gradients are summed
+#
+# A Keras optimizer adds up the replicas' gradients. If each replica divides the sum of its per-example
+# losses $\ell_i$ by some number $d$, the applied gradient is
+#
+# $$\sum_\text{replicas} \nabla \Big(\frac{1}{d}\sum_{i \in \text{shard}} \ell_i\Big) = \frac{B}{d}\;\nabla\Big(\frac{1}{B}\sum_{i=1}^{B} \ell_i\Big),$$
+#
+# which is $B/d$ times the one you want. So $d$ must be $B$. A shard's mean has $d = b$, and is $N$ times
+# too large. The mean divided by $B$ has $d = bB$, and is $b$ times too small.
+#
+# By hand, take the shards (1, 2) and (3, 4), whose true gradient is 2.5. The sums over $B$ give 3/4 + 7/4 = 2.5.
+# The means give 1.5 + 3.5 = 5. The means over $B$ give 5/4.
+#
+# Here is the right reduction, and the two wrong ones as changes to it. The library's `faults` module holds such deliberately wrong versions.
+
+# %%
+source.show(losses.global_mean)
+source.diff(losses.global_mean, faults.replica_mean)
+source.diff(losses.global_mean, faults.mean_divided_again)
+
+# %% [markdown]
+# Now we measure all three on one to eight replicas, with $B = 840$, which divides by each of those counts.
+# The right line should stay at 1.
+
+# %% cellView="form" jupyter={"source_hidden": true}
+# @title Measure the three reductions, and draw them
+REDUCTIONS = {
+    "sum / B": losses.global_mean,
+    "mean": faults.replica_mean,
+    "mean / B": faults.mean_divided_again,
+}
+STYLES = dict(zip(REDUCTIONS, [plots.RIGHT, *plots.WRONG], strict=False))
+x840, counts, multiples = np.linspace(0, 1, 840) ** 2, np.arange(1, 9), {}
+
+fig, axes = plots.figure("Only sum / B gives the true gradient on every replica count")
+for name, reduce in REDUCTIONS.items():
+    multiples[name] = [applied_gradient(reduce, n, x840) / x840.mean() for n in counts]
+    axes.plot(counts, multiples[name], marker="o", label=name, **STYLES[name])
+axes.set(xlabel="replicas, N", ylabel="applied gradient / true gradient", yscale="log")
+axes.legend()
+widgets.show(fig)
+
+# %% [markdown]
+# ## "Multiply by `num_replicas_in_sync` before updating the metric"
+#
+# `strategy.num_replicas_in_sync` is $N$. You will meet this line in TPU examples:
+# `metric.update_state(loss * strategy.num_replicas_in_sync)`. It has nothing to do with the gradient. A `Mean`
+# metric *averages* what the replicas give it, and the average of $N$ shares is $1/N$ of their sum.
+# Multiplying by $N$ undoes that.
+#
+# So the line is right in exactly one case: the loss is already a share, and it goes to a metric that
+# averages. The table gives each way of logging as a multiple of the true loss, for $N = 4$ and $B = 8$. Look for the ones.
+
+
+# %%
+def logged(reduce):
+    strategy = cpu_strategy(4)
+    with strategy.scope():
+        times_n, as_it_is = keras.metrics.Mean(), keras.metrics.Mean()
+
+    def step(shard):
+        loss = reduce(shard, len(x))
+        times_n.update_state(loss * strategy.num_replicas_in_sync)
+        as_it_is.update_state(loss)
+        return loss
+
+    summed = strategy.reduce("SUM", strategy.run(step, (shards_of(strategy, x),)), axis=None)
+    return np.array([times_n.result(), as_it_is.result(), summed]) / np.mean(x)
+
+
+print(f"{'loss':10}{'Mean of loss * N':>18}{'Mean of loss':>18}{'SUM of loss':>18}")
+for name, reduce in REDUCTIONS.items():
+    print(f"{name:10}" + "".join(f"{value:18g}" for value in logged(reduce)))
+
+# %% [markdown]
+# The second row is the dangerous one. A shard's mean, fed to a `Mean` metric, logs exactly the right
+# number while the gradient is four times too large. A right-looking log does not prove a right gradient.
+# The `Trainer` uses the last column: steps return shares, and it sums them.
+#
+# ## Why you may never have noticed
+#
+# Adam and RMSprop divide each gradient by a running estimate of its own size. Multiply every gradient
+# by eight, and the factor cancels. Below, one weight is fitted to data whose mean is 1, with the loss
+# $(w - x_i)^2/2$ and a shard's mean on eight replicas. Compare what SGD and Adam make of it.
+
+# %% cellView="form" jupyter={"source_hidden": true}
+# @title Fit one weight for 25 steps, and draw its path
+OPTIMIZERS = {
+    "sgd": keras.optimizers.SGD,
+    "adam": keras.optimizers.Adam,
+    "rmsprop": keras.optimizers.RMSprop,
+}
+
+
+def path_of_w(replicas, reduction, optimizer):
+    strategy = cpu_strategy(replicas)
+    shards = shards_of(strategy, np.linspace(0, 2, 840))
+    with strategy.scope():
+        w = keras.Variable(0.0)
+        updater = OPTIMIZERS[optimizer](0.22 if optimizer == "sgd" else 0.05)
+        updater.build([w])
+
+    def step(shard):
+        with tf.GradientTape() as tape:
+            loss = REDUCTIONS[reduction]((w - shard) ** 2 / 2, 840)
+        updater.apply(tape.gradient(loss, [w]), [w])
+
+    @tf.function
+    def advance():
+        strategy.run(step, (shards,))
+        return tf.identity(w.value)
+
+    return np.array([0.0] + [advance() for _ in range(25)])
+
+
+def compare(replicas=8, reduction="mean", optimizer="sgd"):
+    true, yours = path_of_w(1, "sum / B", optimizer), path_of_w(replicas, reduction, optimizer)
+    rate, stray = 0.22 if optimizer == "sgd" else 0.05, np.abs(yours - true).max()
+    title = f"{optimizer} at rate {rate}: w strays up to {stray:.3f} from its true path"
+    fig, axes = plots.figure(title, height=2.8)
+    axes.plot(true, linewidth=5, alpha=0.25, color="black", label="true path")
+    axes.plot(yours, label=f"{reduction}, N = {replicas}", **STYLES[reduction])
+    axes.set(xlabel="step", ylabel="w", ylim=(-0.1, 2))
+    axes.legend(loc="upper right")
+    return fig
+
+
+widgets.show(compare(optimizer="sgd"))
+widgets.show(compare(optimizer="adam"))
+
+# %% [markdown]
+# So this mistake does not make Adam diverge. It waits until you switch to SGD, clip gradients, or add
+# a term that is scaled differently.
+#
+# ## Explore
+
+# %%
+panel = widgets.Panel(compare, replicas=range(1, 9), reduction=REDUCTIONS, optimizer=OPTIMIZERS)
+panel
+
+# %% [markdown]
+# **Try** `mean` and `sgd`, and raise the replicas from 1. At which count does $w$ first overshoot?
+#
+# <details><summary>Answer</summary>
+#
+# At five. The first step takes $w$ from 0 to $0.22\,N$, and that passes 1 when $N$ reaches 5.
+#
+# </details><br>
+#
+# **Try** `mean / B` on eight replicas. What does SGD do? What does Adam do?
+#
+# <details><summary>Answer</summary>
+#
+# SGD barely moves, because its gradient is 105 times too small. Adam follows the true path, because it
+# divides that factor out again.
+#
+# </details>
+#
+# ## The mistake that Adam cannot hide
+#
+# The critic's loss has two terms. Suppose you scale the gap with care, and then add a penalty from a
+# helper that ends in `reduce_mean`, as many do.
+
+# %%
+source.diff(losses.critic_loss, faults.mean_penalty)
+
+# %% [markdown]
+# Summed over the replicas, the gap counts once and the penalty $N$ times. That is no longer a multiple
+# of the right loss. It is the right loss with $\lambda$ replaced by $N\lambda$, and no optimizer can undo it.
+#
+# To see it, we hold the generator still and train only the critic, with Adam. The faulty loss with
+# $\lambda = 0.1$ on four replicas should lie on top of the right loss with $\lambda = 0.4$.
+
+# %% cellView="form" jupyter={"source_hidden": true}
+# @title Train the three critics, and draw their gaps
+config = Config(
+    gp_weight=0.1, learning_rate=0.002, generator_rate_factor=0, steps=200, log_every=10
+)
+right = Trainer(cpu_strategy(1), config, "8gaussians")
+wrong = Trainer(cpu_strategy(4), config, "8gaussians", **faults.keywords("mean_penalty"))
+runs = [
+    ("right, λ = 0.1", right, 0.1, plots.RIGHT),
+    ("right, λ = 0.4", right, 0.4, {"color": "#BBBBBB", "linewidth": 5}),
+    ("mean penalty, λ = 0.1, N = 4", wrong, 0.1, plots.WRONG[0]),
+]
+
+fig, axes = plots.figure("On four replicas, a mean penalty turns λ = 0.1 into λ = 0.4")
+final_gaps = np.zeros((3, 3))
+for seed in range(3):
+    for number, (label, trainer, gp_weight, style) in enumerate(runs):
+        trainer.reset(config.replace(seed=seed, gp_weight=gp_weight))
+        history = trainer.run(progress=False)
+        axes.plot(history["step"], history["gap"], label=label if seed == 0 else None, **style)
+        final_gaps[seed, number] = history["gap"][-5:].mean()
+axes.set(xlabel="step (three seeds each)", ylabel="gap", ylim=0)
+axes.legend(loc="center right")
+widgets.show(fig)
+
+# %% [markdown]
+# With so small a $\lambda$ the slope is far above 1, so all these gaps are far above $W$. Lesson 03 says by how much.
+#
+# The cure is a habit: keep every term as one number per example, add the terms, and reduce once.
+#
+# ## Regularisers belong to no example
+#
+# A layer's `kernel_regularizer` adds a term that depends on the weights alone. Keras collects such terms
+# in `model.losses`, and a custom step has to add them itself. Every replica computes the same term in full,
+# so adding it as it is counts it $N$ times. `tf.nn.scale_regularization_loss` divides it by $N$.
+#
+# Here a weight of 3 has the regulariser $w^2/2$, so the right gradient is 3.
+
+
+# %%
+def regulariser_gradient(scale):
+    strategy = cpu_strategy(4)
+    with strategy.scope():
+        layer = keras.layers.Dense(1, use_bias=False, kernel_regularizer=keras.regularizers.L2(0.5))
+        model = keras.Sequential([keras.Input((1,)), layer])
+    model.set_weights([np.array([[3.0]])])
+
+    def step():
+        with tf.GradientTape() as tape:
+            loss = scale(sum(model.losses))
+        return tape.gradient(loss, model.trainable_weights)[0]
+
+    return strategy.reduce("SUM", strategy.run(step), axis=None).numpy().item()
+
+
+print("added as it is:", regulariser_gradient(tf.identity), "on four replicas")
+print("scaled:        ", regulariser_gradient(tf.nn.scale_regularization_loss))
+
+# %% [markdown]
+# ## The last batch of an epoch
+#
+# A data set rarely divides by $B$, so its last batch is short and its shards are unequal. "Mean, then
+# divide by $N$" equals sum / $B$ only on equal shards. So does `tf.nn.compute_average_loss` when you
+# leave out `global_batch_size`, because it takes $B$ to be $N$ times its own shard. Below, four replicas get
+# (1, 2), (3, 4), (5, 6) and (28), and the true gradient is 7.
+
+# %%
+last = [1, 2, 3, 4, 5, 6, 28]
+uneven = {
+    "sum / examples in this batch": losses.global_mean,
+    "mean / N": lambda v, _: tf.reduce_mean(v) / 4,
+    "compute_average_loss(v)": lambda v, _: tf.nn.compute_average_loss(v),
+    "sum / the usual B of 8": lambda v, _: losses.global_mean(v, 8),
+}
+for name, reduce in uneven.items():
+    print(f"{name:30}{applied_gradient(reduce, 4, last):7.3f}")
+
+# %% [markdown]
+# The example that sits alone on its replica counts double in the middle two. The last row is harmless:
+# all examples count equally, and the step is a little shorter. The `Trainer` avoids the question by
+# drawing every batch at full size. With `tf.data`, use `drop_remainder=True` and a $B$ that divides by $N$.
+#
+# ## What Keras 3 does for you, and to you
+#
+# A Keras 3 `Loss` object already divides by the number of replicas, provided its `call` returns one
+# value per example. Divide again, and the gradient is $N$ times too small. Return a scalar from `call`,
+# and Keras leaves it alone, so it is $N$ times too large.
+
+
+# %%
+class PerExample(keras.losses.Loss):
+    def call(self, _, values):
+        return values
+
+
+class Scalar(keras.losses.Loss):
+    def call(self, _, values):
+        return tf.reduce_mean(values)
+
+
+with_keras = {
+    "Loss, one value per example": lambda v, _: PerExample()(v, v),
+    "the same, divided by N again": lambda v, _: PerExample()(v, v) / 4,
+    "Loss that returns a scalar": lambda v, _: Scalar()(v, v),
+}
+for name, reduce in with_keras.items():
+    print(
+        f"{name:30}{applied_gradient(reduce, 4, x) / 4.5:5g} times the true gradient, on 4 replicas"
+    )
+
+# %% [markdown]
+# An optimizer's `clipnorm` is **gradient clipping**: it shortens any gradient that is longer than a limit. It
+# has nothing to do with a WGAN's weight clipping, which limits the weights themselves. Keras 3 applies
+# `clipnorm` to each replica's gradient *before* the sum, so the applied gradient can be $N$ times your limit.
+# To clip the true gradient, all-reduce it first, and then divide by $N$ because the optimizer will sum it again.
+
+
+# %%
+def clip_the_sum(share):
+    context = tf.distribute.get_replica_context()
+    return tf.clip_by_norm(context.all_reduce("SUM", share), 0.1) / context.num_replicas_in_sync
+
+
+by_keras = [applied_gradient(losses.global_mean, n, x, clipnorm=0.1) for n in (1, 4, 8)]
+by_hand = [applied_gradient(losses.global_mean, n, x, adjust=clip_the_sum) for n in (1, 4, 8)]
+print("On 1, 4 and 8 replicas, clipnorm=0.1 applies", np.round(by_keras, 3))
+print("and clipping the sum applies                ", np.round(by_hand, 3))
+
+# %% [markdown]
+# ## Exercise
+#
+# Another way to handle a short batch is to pad it to full size, and mark the examples that count with a
+# `mask` of ones and zeros. Write one replica's share of the mean loss. `real_examples` is the number of
+# examples that count, on all replicas together. A replica may hold nothing but padding.
+
+
+# %% tags=["exercise"]
+def my_share(values, mask, real_examples):
+    raise NotImplementedError
+
+
+passed = exercises.check("padded_share", my_share)
+
+# %% [markdown]
+# <details><summary>Solution</summary>
+#
+# ```python
+# def my_share(values, mask, real_examples):
+#     return tf.reduce_sum(values * mask) / real_examples
+# ```
+#
+# </details>
+#
+# ## On a TPU
+#
+# *This is what we expect of a TPU. The saved output is from CPU replicas.*
+#
+# Gradients are summed over a TPU's cores too, so the arithmetic above carries over. With one replica, as on
+# Colab's TPU, the mean and sum / $B$ are the same number, so there can be no symptom. This cell trains the
+# critic again on your best device, and compares it with one CPU replica.
+
+# %%
+here = Trainer(best_strategy(), config, "8gaussians").run(progress=False)["gap"][-5:].mean()
+agree = np.isclose(here, final_gaps[0, 0], rtol=0.1)
+print(f"final gap: {here:.2f} here, {final_gaps[0, 0]:.2f} on one CPU replica")
+print("They agree." if agree else "They differ by over 10%; run validate(), from lesson 08.")
+
+# %% [markdown]
+# ## Checklist for your own code
+#
+# - Every per-example term has shape `[batch]` until one final sum, divided by the global batch size.
+# - No helper, the penalty above all, takes its own mean.
+# - Regularisers go through `tf.nn.scale_regularization_loss`.
+# - Log shares with a `SUM`, or multiply them by $N$ for a `Mean` metric. Do neither to a shard's mean.
+# - Do not rescale what a Keras 3 `Loss` returns, unless its `call` returns a scalar.
+# - `clipnorm` clips each share, not their sum.
+# - Test with SGD, several replicas and more than one example on each. Adam hides a wrong scale.
+#
+# **Reference.** TensorFlow's [`TPUStrategy`](https://tensorflow.org/api_docs/python/tf/distribute/TPUStrategy) page.
+#
+# **Next:** [03 · What does the gradient penalty really do?](03_gradient_penalty.ipynb)

@@ -1,0 +1,26 @@
+# %% the judges
+assert blurred_w < sharp_w and judge.accuracy > 0.8 and blurred_score > sharp_score
+
+# %% the run resumes, and is exported
+assert history["step"].tolist() == sorted({*history["step"]}) and trainer.step >= config.steps
+assert apart < moved / 100
+noise = np.random.default_rng(0).normal(size=(200, config.latent_dim))
+assert np.allclose(generator(noise), trainer.generator(noise), atol=0.05)
+assert np.isclose(slopes["mixed_bfloat16"], slopes["float32"], rtol=0.02), slopes
+assert other.critic.layers[-1].compute_dtype == "float32"
+
+# %% every class is made, and no sample is a copy
+assert findings == [] and shares.min() >= 0.03
+at_the_start = judge.frechet(Trainer(strategy, config, images).sample(2000))
+assert judge.floor < score < at_the_start / 10, (score, at_the_start)
+assert np.median(distances) > 0.8 * np.median(between_real)
+assert distances.min() > between_real.min(), (distances.min(), between_real.min())
+
+# %% things to try
+for start in range(5):
+    strides = np.linalg.norm(
+        np.diff(pictures_along(start, 1, 1.0).reshape(3, 12, -1), axis=1), axis=2
+    )
+    assert (strides.max(axis=1) < strides.sum(axis=1) / 3).all()
+shrunk, plain = (generator(scale * noise).numpy().std(axis=0).mean() for scale in (0.3, 1))
+assert shrunk < 0.8 * plain, (shrunk, plain)

@@ -1,0 +1,119 @@
+"""`diagnose` reads a log the same in every container and every way of saving it."""
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tutorial_lib.diagnostics import diagnose
+
+STEPS = np.arange(100)
+FALLING = (0.01 + 5 * np.exp(-STEPS / 15)).tolist()
+BROKEN = [*FALLING[:50], *[float("nan")] * 50]
+GROWING = np.exp(STEPS / 12).round(3).tolist()
+
+
+def found(log):
+    return [finding.name for finding in diagnose(log)]
+
+
+def keras_history(columns):
+    history = keras.callbacks.History()
+    history.history = columns
+    return history
+
+
+@pytest.mark.parametrize(
+    "container",
+    [
+        dict,
+        keras_history,
+        pd.DataFrame,
+        lambda columns: pd.DataFrame(columns)[::-1].set_index("epoch"),
+        lambda columns: pd.DataFrame(columns).to_dict(),
+        lambda columns: pd.DataFrame(columns)[::-1].to_dict("records"),
+    ],
+)
+@pytest.mark.parametrize(("losses", "expected"), [(FALLING, []), (BROKEN, ["non_finite"])])
+def test_every_container_gives_the_same_findings(container, losses, expected):
+    assert found(container({"epoch": STEPS, "d_loss": losses})) == expected
+
+
+@given(st.permutations(STEPS.tolist()))
+def test_the_order_of_the_rows_does_not_matter(order):
+    for gaps, expected in ((FALLING, []), (GROWING, ["diverging"])):
+        assert found({"step": order, "gap": np.take(gaps, order)}) == expected
+
+
+def test_a_counter_that_starts_again_leaves_the_rows_alone():
+    assert found({"epoch": STEPS // 10, "step": STEPS % 10, "gap": GROWING}) == ["diverging"]
+
+
+ROWS = [{"step": step, "d_loss": loss} for step, loss in enumerate(FALLING)]
+
+
+@pytest.mark.parametrize("container", [lambda log: log, pd.DataFrame])
+@pytest.mark.parametrize(
+    "log",
+    [
+        [*ROWS, {"step": 100, "fid": 3}],
+        {"d_loss": FALLING, "gp": [None] * 100},
+        {"d_loss": FALLING, "g_loss": [1.0] * 20 + [""] * 80},
+        {"d_loss": FALLING, "g_loss": [1.0] * 20 + [None] * 80},
+    ],
+)
+def test_a_blank_is_not_a_nan(container, log):
+    assert found(container(log)) == []
+
+
+@pytest.mark.parametrize(
+    ("given_name", "meaning"),
+    [
+        *((name, "critic_loss") for name in ("Dis_loss", "errD", "Loss/D", "train disc cost")),
+        *((name, "generator_loss") for name in ("Gen_loss", "lossG", "train/g_loss")),
+        *((name, "penalty") for name in ("GP", "gp_loss", "grad_pen")),
+        *((name, "gap") for name in ("Wasserstein_D", "w_dist", "EM distance")),
+    ],
+)
+def test_usual_spellings_are_known_and_every_column_is_accounted_for(given_name, meaning):
+    diagnosis = diagnose({given_name: FALLING, "val_d_loss": FALLING, "wd": FALLING})
+    assert (diagnosis.used, diagnosis.unused) == ({given_name: meaning}, ["val_d_loss", "wd"])
+    assert f"{given_name} (as {meaning})" in str(diagnosis)
+    assert "not used: val_d_loss, wd" in str(diagnosis)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"sep": ";", "decimal": ",", "encoding": "utf-8-sig", "lineterminator": "\r\n"},
+        {"sep": "\t", "quoting": 1},
+        {"columns": ["D_Loss"]},
+    ],
+)
+def test_a_csv_file_as_a_spreadsheet_saves_it(tmp_path, options):
+    for losses, expected in ((FALLING, []), (GROWING, ["diverging"]), (BROKEN, ["non_finite"])):
+        table = pd.DataFrame({"Epoch": STEPS, "D_Loss": -np.array(losses), "note": "a, b"})
+        table.to_csv(tmp_path / "log.csv", index=False, na_rep="nan", **options)
+        assert found(tmp_path / "log.csv") == expected
+
+
+def test_csv_loggers_file(tmp_path):
+    logger = keras.callbacks.CSVLogger(tmp_path / "log.csv")
+    logger.on_train_begin()
+    for epoch, loss in enumerate(GROWING):
+        logger.on_epoch_end(epoch, {"d_loss": -loss} | ({"g_loss": 1} if epoch < 20 else {}))
+    logger.on_train_end()
+    assert found(str(tmp_path / "log.csv")) == ["diverging"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"", "first line"), ("d_loss\n1".encode("utf-16"), "UTF-8"), (b"gap,gp\n1,5,2", "Line 2")],
+)
+def test_a_file_that_cannot_be_read_says_why(tmp_path, content, message):
+    (tmp_path / "log.csv").write_bytes(content)
+    with pytest.raises(ValueError, match=message):
+        diagnose(tmp_path / "log.csv")

@@ -1,0 +1,175 @@
+"""The program to copy: it stands alone, equals the library, and is what a lesson builds."""
+
+import ast
+import re
+import runpy
+import shutil
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+from sklearn.neighbors import KNeighborsClassifier
+
+from tests.helpers import ENV, ROOT, flat_weights, python, solutions
+from tools import tpu_lower
+from tutorial_lib import data, exercises, standalone, steps
+from tutorial_lib.audit import audit_step
+from tutorial_lib.runtime import cpu_strategy
+
+PATH = ROOT / "tutorial_lib/standalone.py"
+
+
+def test_it_is_short_and_imports_nothing_from_the_library():
+    text = PATH.read_text(encoding="utf-8")
+    assert len(text.splitlines()) <= 180 and "tutorial_lib" not in text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(5,), (6, 4, 3)])
+def test_its_step_passes_the_audit_on_eight_replicas(shape):
+    report = audit_step(
+        standalone.make_step,
+        shape,
+        standalone.LATENT_DIM,
+        standalone.GP_WEIGHT,
+        replicas=8,
+        generator=standalone.make_network((standalone.LATENT_DIM,), shape),
+        critic=standalone.make_network(shape, (1,)),
+        logged_loss=lambda strategy, results: strategy.reduce("SUM", results["critic_loss"], None),
+    )
+    assert {check.status for check in report.checks} == {"pass"} and not report.notes, report
+
+
+def test_given_the_same_draws_it_takes_the_librarys_update(monkeypatch):
+    rng, count = np.random.default_rng(0), standalone.CRITIC_STEPS
+    real = tf.constant(rng.uniform(-1, 1, (8, 3, 2, 1)), tf.float32)
+    noise = tf.constant(rng.normal(size=(2 * count, 8, standalone.LATENT_DIM)), tf.float32)
+    mix = tf.constant(rng.uniform(size=(2 * count, 8)), tf.float32)
+
+    def own(rows):
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        return rows[4 * replica : 4 * replica + 4]
+
+    def parts():
+        shapes = ((standalone.LATENT_DIM,), (3, 2, 1)), ((3, 2, 1), (1,))
+        networks = [standalone.make_network(*pair) for pair in shapes]
+        for layer in (layer for network in networks for layer in network.layers[1:3]):
+            layer.kernel.regularizer = keras.regularizers.L2(0.1)  # large enough to show
+        return *networks, keras.optimizers.SGD(0.05), keras.optimizers.SGD(0.05)
+
+    monkeypatch.setattr(standalone, "draw", lambda n, _: (own(noise[n]), own(mix[n])))
+    with cpu_strategy(2).scope():
+        copied = parts()
+    gan = steps.GAN(*parts(), 8, "two_sided", standalone.GP_WEIGHT, 0.0)
+    for ours, theirs in zip((gan.generator, gan.critic), copied, strict=False):
+        ours.set_weights(theirs.get_weights())
+    before = [flat_weights(network) for network in copied[:2]]
+
+    step = standalone.make_step(*copied, 8)
+    cpu_strategy(2).run(lambda: step(own(real)))
+    for update in range(count):
+        steps.critic_step(gan, real, noise[2 * update], mix[2 * update])
+    steps.generator_step(gan, noise[1])
+    for ours, theirs, start in zip((gan.generator, gan.critic), copied, before, strict=False):
+        apart, moved = (flat_weights(ours) - other for other in (flat_weights(theirs), start))
+        assert np.linalg.norm(apart) < 1e-3 * np.linalg.norm(moved)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cores", [1, 8])
+def test_its_loop_is_tpu_code(cores):
+    lowered = tpu_lower.to_stablehlo(program := tpu_lower.standalone_program(cores))
+    # One sum for each weight's gradient. That of the critic's last bias is the same every time.
+    sums = len(re.findall(r'"tf\.CrossReplicaSum"', program))
+    assert 0 < sums - 5 * standalone.CRITIC_STEPS - 6 <= standalone.CRITIC_STEPS
+    assert '"tf.' not in lowered and not re.search(r"tensor<[^>]*[?*]", lowered)
+
+
+@pytest.mark.slow
+def test_a_copy_learns_the_digits_and_resumes(tmp_path):
+    shutil.copy(PATH, tmp_path)
+    runs = [python("standalone.py", cwd=tmp_path, env=ENV | {"PYTHONPATH": ""}) for _ in range(2)]
+    assert "step 6000:" in runs[0].stdout and "Resuming from step 6000" in runs[1].stdout
+
+    # The second run drew these, from the weights that it restored.
+    sheet = np.asarray(Image.open(tmp_path / "standalone_run/samples.png"))[::6, ::6] / 127.5 - 1
+    samples = sheet.reshape(8, 8, 8, 8).swapaxes(1, 2).reshape(64, 64)
+    judge = KNeighborsClassifier(10).fit(data.load("digits").reshape(-1, 64), data.labels("digits"))
+    votes = judge.predict_proba(samples)
+    assert len(set(votes.argmax(axis=1))) >= 8 and np.mean(votes.max(axis=1) >= 0.8) >= 0.5
+    between_real = np.median(judge.kneighbors()[0][:, 0])
+    assert np.median(judge.kneighbors(samples, 1)[0]) < 1.6 * between_real
+
+
+def without_annotations(code):
+    tree = ast.parse(code)
+    for function in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
+        function.returns, function.body = None, function.body[bool(ast.get_docstring(function)) :]
+        for argument in function.args.args:
+            argument.annotation = None
+    return ast.dump(tree)
+
+
+def notebook_with(folder, code):
+    """The names that a reader would have, with their source in a file."""
+    start = "import keras\nimport numpy as np\nimport tensorflow as tf\n"
+    start += "from tutorial_lib.standalone import LATENT_DIM, GP_WEIGHT, CRITIC_STEPS, draw\n"
+    start += "from tutorial_lib.standalone import GLOBAL_BATCH_SIZE, CPU_REPLICAS\n"
+    (folder / "cells.py").write_text(start + code, encoding="utf-8")
+    return runpy.run_path(str(folder / "cells.py"))
+
+
+SOLUTIONS = solutions(ROOT / "notebooks/04_write_the_loop.py")
+
+
+def test_the_lessons_solutions_add_up_to_it(tmp_path):
+    names = notebook_with(tmp_path, "\n".join(SOLUTIONS))
+    written = exercises.write_program(tmp_path / "mine.py", names).read_text(encoding="utf-8")
+    assert len(SOLUTIONS) == 7 and all(solution.strip() in written for solution in SOLUTIONS)
+    assert without_annotations(written) == without_annotations(PATH.read_text(encoding="utf-8"))
+
+
+def test_the_file_holds_the_readers_helpers_and_overwrites_nothing(tmp_path):
+    code = "import math\nHALF = 0.5\nGP_WEIGHT = 3.0\ndef half(x): return x * HALF * math.cos(0)\n"
+    names = notebook_with(tmp_path, code + "def critic_losses(*parts): return half(sum(parts))\n")
+    (tmp_path / "mine.py").write_text("my edits")
+    paths = [exercises.write_program(tmp_path / "mine.py", names) for _ in range(2)]
+    program = runpy.run_path(str(paths[0]))
+    assert (program["critic_losses"](1, 3), program["GP_WEIGHT"]) == (2, 3)
+    assert (
+        paths == [tmp_path / "mine_2.py"] * 2 and (tmp_path / "mine.py").read_text() == "my edits"
+    )
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "words"),
+    [
+        ('tpu="local"', "", "['local']"),
+        ("initialize_tpu_system(resolver)", "initialize_tpu_system()", "each got the resolver"),
+        (", tf.distribute.ReductionToOneDevice()", "", "ReductionToOneDevice"),
+        (", drop_remainder=True", "", "drop_remainder"),
+        (".repeat()", "", "repeat the dataset"),
+        (".shuffle(len(images))", "", "shuffled"),
+        ("tf.reshape(gaps, [-1])", "gaps", "reshape the scores"),
+        ("shuffle(len(images))", "shuffle(10)", "as large as the data"),
+        ("GP_WEIGHT * ", "", "multiply the penalty"),
+        ("draw(2 * critic_optimizer.iterations,", "draw(0,", "draw again"),
+        (" + 1e-12", "", "1e-12"),
+        ("tf.reduce_sum(losses) / global_batch_size", "tf.reduce_mean(losses)", "loss_scale"),
+        (" + regularisers", "", "regularisers"),
+        ("    @tf.function\n", "", "make it a tf.function"),
+        ("share * replicas", "share", "multiply by their number"),
+        ("networks=networks, optimizers=optimizers", "networks=networks", "save the optimizers"),
+        ("checkpoint.restore(manager.latest_checkpoint)", "", "nothing was restored"),
+    ],
+)
+def test_a_wrong_part_is_told_why_and_the_solution_stands_in(tmp_path, capsys, right, wrong, words):
+    (solution,) = [solution for solution in SOLUTIONS if right in solution]
+    names = notebook_with(tmp_path, "\n".join(SOLUTIONS).replace(right, wrong))
+    name = re.match(r"def (\w+)", solution)[1]
+    adopted, printed = exercises.adopt(names[name]), capsys.readouterr().out
+    assert words in printed and "goes on with the solution" in printed
+    assert adopted.__code__ is getattr(standalone, name).__code__
+    assert name == "critic_losses" or adopted.__globals__["critic_losses"] is names["critic_losses"]

@@ -1,0 +1,249 @@
+"""One rule for each finding. Each returns its evidence, or "" if it finds nothing."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tutorial_lib.diagnostics._columns import Columns, MissingError, phases
+
+
+def _non_finite(log: Columns) -> str:
+    # These may rightly stop part-way, when a run changes its constraint or replica count.
+    names = [n for n in log.raw if n not in ("step", "clipped_share", "noise_spread")]
+    logged = {name: np.flatnonzero(~log.blank[name]) for name in names}
+    if not any(map(len, logged.values())):
+        raise MissingError("needs at least one row")
+    firsts = {}
+    for name, rows in logged.items():
+        values = log.raw[name][rows]
+        # Training never recovers from NaN: holes are skipped rows, a longer last silence is not.
+        *holes, silence = np.diff([-1, *np.flatnonzero(~np.isnan(values)), len(values)])
+        if np.isinf(values).any():
+            firsts[name] = rows[np.isinf(values).argmax()]
+        elif silence > max(holes, default=1):
+            firsts[name] = rows[len(values) - silence + 1]
+    if not firsts:
+        return ""
+    name = min(firsts, key=firsts.__getitem__)
+    steps, row = log.raw.get("step", np.empty(0)), firsts[name]
+    known = len(steps) == len(log.raw[name]) and np.isfinite(steps[row])
+    where = f"step {steps[row]:.0f}" if known else f"row {row + 1}"
+    return f"{name} is {log.raw[name][row]} at {where}."
+
+
+def _frozen(log: Columns) -> str:
+    def is_still(name: str) -> bool:
+        values = log.values(name)
+        return any(
+            np.ptp(np.percentile(part, [5, 95])) <= share * np.abs(np.median(part)) + 1e-7
+            for part, share in ((values, 0.01), (values[len(values) // 4 :], 1e-4))
+        )
+
+    names = ["critic_loss", *(["generator_loss"] if "generator_loss" in log else [])]
+    if not all(map(is_still, names)) or _non_finite(log):
+        return ""
+    return "; ".join(f"{name} stays at {log.late(name):.4g}" for name in names) + "."
+
+
+def _high_critic_loss(log: Columns) -> str:
+    """A constant critic has no gap and no slope, so its loss is λ at most."""
+    _, middle, late = log.medians("critic_loss")
+    weight = 10.0  # the usual λ
+    if "gap" in log and "penalty" in log and log.late("penalty") > 0:
+        # A smaller λ cannot be told from a penalty that is logged with its weight.
+        weight = max(weight, (late + log.late("gap")) / log.late("penalty"))
+    stays = late > middle / 2 and np.percentile(phases(log.values("critic_loss"))[2], 10) > weight
+    if late > 5 * weight and stays:
+        return (
+            f"The critic's loss stays near {late:.3g}. A critic that gave every example the same "
+            f"score would have a loss of at most λ, taken here to be {weight:.2g}."
+        )
+    return ""
+
+
+def _replica_drift(log: Columns) -> str:
+    drift = log.values("weight_drift", 1).max()
+    return (
+        f"The replicas' weights differ by up to {drift:.1e}; they should be equal."
+        if drift > 1e-6
+        else ""
+    )
+
+
+def _repeated_noise(log: Columns) -> str:
+    spread = log.raw.get("noise_spread", np.empty(0))
+    if np.any(spread < 1e-7):
+        return "Every replica's noise has the same mean, step after step."
+    means = log.values("noise_mean", 3)
+    return (
+        f"The noise has the same mean, {means[0]:.4f}, in every row."
+        if np.ptp(means) < 1e-7
+        else ""
+    )
+
+
+def _saturated_clipping(log: Columns) -> str:
+    share = log.late("clipped_share")
+    return f"{share:.0%} of the critic's weights sit at the clip value." if share > 0.75 else ""
+
+
+def _unconstrained_critic(log: Columns) -> str:
+    if "slope_mean" in log or "penalty" not in log:
+        slope = log.late("slope_mean")
+    else:
+        slope = np.sqrt(abs(log.late("penalty"))) + 1
+    if slope < 50:
+        return ""
+    if "clipped_share" in log:
+        share = log.late("clipped_share")
+        return (
+            f"The slope is {slope:.3g}, and only {share:.0%} of weights touch the clip."
+            if share < 0.2
+            else ""
+        )
+    # A steep critic is right when the fakes are far away. From slope = 1 + W / 2λ and
+    # gap = slope · W, the two together say which λ is holding it.
+    if "gap" not in log:
+        return f"The slope has reached {slope:.3g}." if slope > 200 else ""
+    weight = abs(log.late("gap")) / (2 * slope * (slope - 1))
+    return (
+        f"The slope has reached {slope:.3g}, as if λ were {weight:.1g}." if weight < 0.005 else ""
+    )
+
+
+def _weak_critic(log: Columns) -> str:
+    early_gap, middle_gap, gap = log.medians("gap")
+    if "distance_bound" not in log and gap < -0.2 * max(abs(early_gap), abs(middle_gap)):
+        late = phases(log.values("gap"))[2]
+        if np.mean(late < 0) > 0.9:
+            return f"The gap stays at about {gap:.3g}: the critic prefers the fakes."
+    early, _, distance = log.medians("distance_bound")
+    seen = gap / max(log.late("slope_mean"), 1e-30)
+    # Near the end of a good run both numbers are noise, so the samples must be plainly bad too.
+    stalled = (
+        distance > early / 2 and phases(log.values("distance_bound"))[2].min() > distance / 3 > 0
+    )
+    if seen < 0.15 * distance and (stalled or _misshapen(log)):
+        return f"W is at least {distance:.3g}, but the critic sees only {seen:.2g} (gap / slope)."
+    return ""
+
+
+def _misshapen(log: Columns) -> bool:
+    return any(
+        name in log and not 0.6 < log.late(name) < 1.6 for name in ("diversity", "sample_spread")
+    )
+
+
+def _diverging(log: Columns) -> str:
+    name = "gap" if "gap" in log or "critic_loss" not in log else "critic_loss"
+    parts = phases(log.values(name))
+    early, middle, late = (np.median(np.abs(part)) for part in parts)
+    swings = [_swing(part) for part in parts]
+    if swings[2] > 2 * swings[1] > 2.5 * swings[0] and swings[2] > abs(np.median(parts[2])) / 2:
+        return (
+            f"The {name} swings ever wider: by {swings[0]:.2g}, then {swings[1]:.2g}, then "
+            f"{swings[2]:.2g}."
+        )
+    if "distance_bound" in log:
+        # A critic that is still learning widens the gap too. Ask the samples.
+        *before, distance = log.medians("distance_bound")
+        if (
+            distance > 2 * min(before)
+            and (late > 3 * min(early, middle) or _misshapen(log))
+            and distance > before[0]
+        ):
+            return (
+                f"The samples are moving away: W's lower bound went from {min(before):.2g} to "
+                f"{distance:.2g}."
+            )
+    elif late > 10 * min(early, middle) and late > 2 * middle:
+        return f"The size of the {name} went from {early:.2g} to {middle:.2g} to {late:.2g}."
+    return ""
+
+
+def _swing(values: np.ndarray) -> float:
+    """The spread about a straight line, so that a steady trend is no swing."""
+    places = np.linspace(-1, 1, len(values))
+    return float(np.std(values - places * (values @ places) / (places @ places)))
+
+
+def _mode_collapse(log: Columns) -> str:
+    measures = {
+        "diversity": (
+            0.6,
+            "The samples use {:.0%} as many regions as the data does, and are not recovering.",
+        ),
+        "sample_spread": (
+            0.4,
+            "The samples have {:.0%} of the data's spread, and are not recovering.",
+        ),
+    }
+    for name in [name for name in measures if name in log] or ["diversity"]:
+        _, middle, late = log.medians(name)
+        limit, evidence = measures[name]
+        if late < limit and (late < 1.3 * middle or late < limit / 2):
+            return evidence.format(late)
+    return ""
+
+
+RULES: dict[str, tuple[Callable[[Columns], str], str, str]] = {
+    "non_finite": (
+        _non_finite,
+        "A rate that is too high, a square root with no epsilon, float16, or NaN in the data.",
+        "Run again at a tenth of the rate. If it fails at the same step, look at the root "
+        "and the data.",
+    ),
+    "replica_drift": (
+        _replica_drift,
+        "Weights assigned on each replica without an all-reduce, or a checkpoint restored "
+        "into an unbuilt optimizer.",
+        "Take one step on two replicas and compare their weights; audit_step does this.",
+    ),
+    "repeated_noise": (
+        _repeated_noise,
+        "A seed on an op or a Keras layer, or NumPy noise frozen into the traced step.",
+        "Return the first row of noise from each replica for two steps, and compare them.",
+    ),
+    "frozen": (
+        _frozen,
+        "A critic whose units have all died or saturated, gradients that never reach the weights, "
+        "trainable = False, or a metric that is never reset.",
+        "Compare the critic's weights before and after one step, and print its scores.",
+    ),
+    "saturated_clipping": (
+        _saturated_clipping,
+        "A clip value too small for the critic or for the rate, which leaves each weight "
+        "only a sign.",
+        "Multiply the clip value by ten, or use the gradient penalty.",
+    ),
+    "unconstrained_critic": (
+        _unconstrained_critic,
+        "A penalty that is detached, missing or far too light, or a clip value that is too large.",
+        "Multiply λ by ten. If the slope does not fall, the penalty is not reaching the weights.",
+    ),
+    "weak_critic": (
+        _weak_critic,
+        "Too large a λ (a mean penalty multiplies it by N), too few critic steps, or too "
+        "low a critic rate.",
+        "Hold the generator still and train the critic. If the gap stays low, divide λ by "
+        "ten; if it rises, give the critic more steps.",
+    ),
+    "diverging": (
+        _diverging,
+        "Too high a rate, too much momentum, or a generator whose sign is flipped.",
+        "Divide the rate by three and set beta_1 to 0. If nothing changes, check the signs.",
+    ),
+    "high_critic_loss": (
+        _high_critic_loss,
+        "A penalty that the critic cannot lower: detached, with the wrong axes, or through "
+        "BatchNorm. Or a loss that is summed, or logged with its sign flipped.",
+        "Log the gap and the penalty apart, to see which is large; then run audit_step.",
+    ),
+    "mode_collapse": (
+        _mode_collapse,
+        "Any finding above; a generator rate so high that its units died; or a generator "
+        "that ignores its noise.",
+        "Lower the generator's rate, add critic steps, and check that different noise gives "
+        "different samples.",
+    ),
+}

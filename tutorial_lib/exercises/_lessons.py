@@ -1,0 +1,219 @@
+"""Each lesson's closing exercise. Inputs are uneven, so that nothing passes by symmetry."""
+
+from collections.abc import Iterator
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tutorial_lib.exercises._case import Answer, Case, text
+
+
+def _shard(answer: Answer) -> Iterator[Case]:
+    batch = np.array([7.0, 1, 8, 2, 9, 3, 5, 4, 6, 0, 11, 13])
+    for replica, replicas in ((1, 3), (0, 4), (3, 4), (0, 1)):
+        shards = np.split(batch, replicas)
+        yield Case(
+            f"replica {replica} of {replicas} and the batch {text(batch)}",
+            answer(batch, replica, replicas),
+            shards[replica],
+            {
+                "a shard is a block of neighbouring rows.": batch[replica::replicas],
+                "replicas are numbered from 0.": shards[replica - 1],
+            },
+        )
+
+
+def _distance_on_a_line(answer: Answer) -> Iterator[Case]:
+    for fake, real in (([4.0, 0, 9], [5.0, 7, 3]), ([1.0, -3, 2, 8], [0.5, 3, -1, 2])):
+        moves = np.sort(real) - np.sort(fake)
+        yield Case(
+            f"fakes at {fake} and real points at {real}",
+            answer(np.array(fake), np.array(real)),
+            np.abs(moves).mean(),
+            {
+                "sort both piles before you pair them.": np.abs(np.subtract(real, fake)).mean(),
+                "a move to the left costs as much as one to the right.": moves.mean(),
+                "W is the mean length of a move, not the total.": np.abs(moves).sum(),
+            },
+        )
+
+
+def _padded_share(answer: Answer) -> Iterator[Case]:
+    for values, mask in (([2, 5, 11], [1, 1, 1]), ([3, 7, 40], [1, 1, 0]), ([9, 6, 4], [0, 0, 0])):
+        total = np.dot(values, mask)
+        yield Case(
+            f"values {values}, mask {mask} and 5 real examples over all replicas",
+            answer(tf.constant(values, tf.float32), tf.constant(mask, tf.float32), 5),
+            total / 5,
+            {
+                "padding must add nothing to the sum.": sum(values) / 5,
+                "divide by the real examples of all replicas, not by this shard's.": total / 3,
+            },
+        )
+
+
+def _one_sided_penalty(answer: Answer) -> Iterator[Case]:
+    # The critic a·‖x‖²/2 has gradient a·x, so its slope at x is a·‖x‖.
+    points = np.random.default_rng(0).normal(size=(3, 2, 4, 2)).astype(np.float32)
+    points *= np.array([0.05, 0.4, 0.9], np.float32).reshape(3, 1, 1, 1)
+    slopes = 1.5 * np.linalg.norm(points.reshape(3, -1), axis=1)
+    by_pixel, excess = 1.5 * np.linalg.norm(points, axis=3), np.maximum(slopes - 1, 0)
+    steepness = tf.Variable(1.5)
+
+    def critic(x: tf.Tensor, training: bool = True) -> tf.Tensor:
+        return steepness * tf.reduce_sum(x**2, [1, 2, 3])[:, None] / 2
+
+    def penalties_and_gradient(x: np.ndarray) -> tuple[tf.Tensor, tf.Tensor | None]:
+        with tf.GradientTape() as tape:
+            values = answer(critic, tf.convert_to_tensor(x))
+        return values, tape.gradient(values, steepness) if tf.is_tensor(values) else None
+
+    values, gradient = penalties_and_gradient(points)
+    axes = "take one norm for each example, over every axis but the first"
+    yield Case(
+        f"three images at which the critic's slopes are {text(slopes)}",
+        values,
+        excess**2,
+        {
+            "these are the excesses; the penalty is their square.": excess,
+            "a slope below 1 costs nothing.": (slopes - 1) ** 2,
+            "return one number for each example, not their mean.": np.mean(excess**2),
+            "take the root, subtract 1, and square last.": np.maximum(slopes**2 - 1, 0),
+            "take the root of the summed squares.": np.maximum(slopes**2 - 1, 0) ** 2,
+            f"{axes}.": np.maximum(by_pixel - 1, 0) ** 2,
+            f"{axes}, not one a pixel.": np.maximum(by_pixel.mean((1, 2)) - 1, 0) ** 2,
+        },
+    )
+    yield Case(
+        "the gradient of those penalties' sum with respect to the critic's weight",
+        gradient,
+        np.sum(2 * excess * slopes / 1.5),
+        {"NumPy or stop_gradient hides the penalty from the outer tape.": None},
+    )
+    yield Case(
+        "the same gradient where the critic is flat, compiled by XLA as on a TPU",
+        tf.function(penalties_and_gradient, jit_compile=True)(0 * points)[1],
+        0,
+        {"the root's derivative is infinite at 0, so add 1e-12 under it.": np.nan},
+    )
+
+
+def _weight_in_force(answer: Answer) -> Iterator[Case]:
+    for distance, weight in ((3.0, 0.5), (0.7, 10.0), (5.0, 0.2)):
+        slope = 1 + distance / (2 * weight)
+        yield Case(
+            f"a gap of {slope * distance:g} and a slope of {slope:g}",
+            answer(slope * distance, slope),
+            weight,
+            {
+                "the gap is not W but slope × W, so find W first.": weight * slope,
+                "the formula divides W by 2λ, not by λ.": 2 * weight,
+            },
+        )
+
+
+def _clipping(answer: Answer) -> Iterator[Case]:
+    layer, optimizer = keras.layers.Dense(2), keras.optimizers.SGD(0.1)
+    critic = keras.Sequential([keras.Input((1,)), layer])
+    layer.set_weights([np.array([[0.25, -0.1]]), np.array([-0.9, 0.3])])
+    optimizer.build(critic.trainable_variables)
+    gradients = [tf.constant([[-1.0, 0.5]]), tf.constant([-2.0, 4.0])]
+    tf.function(answer, autograph=False)(critic, optimizer, gradients, 0.2)
+    yield Case(
+        "kernel [0.25, -0.1], bias [-0.9, 0.3], gradients [-1, 0.5] and [-2, 4], SGD at "
+        "0.1, clip 0.2",
+        np.concatenate([weight.ravel() for weight in layer.get_weights()]),
+        [0.2, -0.15, -0.2, -0.1],
+        {
+            "no weight was clipped: assign the clipped value back.": [0.35, -0.15, -0.7, -0.1],
+            "clip after the update, not before it.": [0.3, -0.15, 0, -0.2],
+            "clip the bias too.": [0.2, -0.15, -0.7, -0.1],
+            "clip the weights, not the gradients.": [0.27, -0.12, -0.88, 0.28],
+            "the gradients were never applied.": [0.2, -0.1, -0.2, 0.2],
+        },
+    )
+
+
+def _stopping(answer: Answer) -> Iterator[Case]:
+    late, since = "stop when the count reaches patience", "count checks since the best so far"
+    for distances, patience, stop, hints in (
+        (
+            [0.9, 0.5, 0.6, 0.4, 0.45, 0.48, 0.5, 0.6],
+            2,
+            5,
+            {
+                f"{late}, not after it.": 6,
+                "start the count again at each new best.": 4,
+                "return the check where you stop, not the best.": 3,
+            },
+        ),
+        ([0.9, 0.3, 0.6, 0.5, 0.4, 0.35, 0.1], 3, 4, {f"{since}, not since the one before.": 6}),
+        ([0.9, 0.5, 0.5, 0.5, 0.4, 0.3], 2, 3, {"a tie does not beat the best.": 5}),
+        ([0.9, 0.7, 0.8, 0.5], 2, 3, {"if you never stop, return the last index.": None}),
+    ):
+        what = f"distances {distances} and patience {patience}"
+        yield Case(what, answer(distances, patience), stop, hints)
+
+
+def _fresh_noise(answer: Answer) -> Iterator[Case]:
+    def noise(step: tf.Tensor, replica: tf.Tensor) -> tf.Tensor:
+        return tf.convert_to_tensor(answer(step, replica, (50, 8)))
+
+    replicas = (0, 1, 2, 3, 4, 8, 16, 32)
+    traced = tf.function(noise, [tf.TensorSpec([], tf.int32)] * 2, autograph=False)
+    draws = np.array([traced(step, replica) for step in range(12) for replica in replicas])
+    yield Case("the shape (50, 8), the noise's shape", draws.shape[1:], (50, 8))
+    yield Case(
+        f"12 steps on the replicas {replicas}, the number of different draws",
+        len(np.unique(draws, axis=0)),
+        96,
+        {
+            "NumPy's numbers, or a fixed seed, are frozen when the function is traced.": 1,
+            "every replica draws the same; put the replica into the seed.": 12,
+            "every step draws the same; put the step into the seed.": 8,
+            "step + replica is the same for (1, 0) and (0, 1), and a seed holds two numbers.": 40,
+        },
+    )
+    yield Case(
+        "all those draws, the mean and standard deviation",
+        np.round([draws.mean(), draws.std()], 1),
+        [0, 1],
+        {"this noise is uniform, not normal.": [0.5, 0.3]},
+    )
+    yield Case(
+        "step 0 on replica 0, whether a second draw equals the first",
+        np.array_equal(traced(0, 0), draws[0]),
+        True,
+        {"use a stateless op, whose result depends on its seed alone.": False},
+    )
+
+
+def _pixels(answer: Answer) -> Iterator[Case]:
+    samples = np.array([-1, -0.9, -0.5, 0.004, 0.5, 0.9, 0.999, 1, 1.02, -1.3], np.float32)
+    given = answer(samples.reshape(1, 2, 5, 1).copy())
+    exact = (samples + 1) * 127.5
+    yield Case(
+        f"samples {text(samples)}",
+        None if given is None else np.ravel(given),
+        np.rint(exact).clip(0, 255),
+        {
+            "round to the nearest; a cast only rounds down.": np.floor(exact).clip(0, 255),
+            "clip before the cast: uint8 wraps 258 round to 2.": np.rint(exact) % 256,
+            "the range is 255 wide, so scale by 127.5.": np.rint(exact / 127.5 * 128).clip(0, 255),
+        },
+    )
+    yield Case("those samples, the result's dtype", str(np.asarray(given).dtype), "uint8")
+
+
+EXERCISES = {
+    "shard": _shard,
+    "distance_on_a_line": _distance_on_a_line,
+    "padded_share": _padded_share,
+    "one_sided_penalty": _one_sided_penalty,
+    "weight_in_force": _weight_in_force,
+    "clipping": _clipping,
+    "stopping": _stopping,
+    "fresh_noise": _fresh_noise,
+    "pixels": _pixels,
+}

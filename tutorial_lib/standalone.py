@@ -1,0 +1,177 @@
+"""A whole WGAN-GP program for a TPU, in plain TensorFlow. Copy it, and run `python standalone.py`.
+
+It learns scikit-learn's 8 × 8 digits, and writes checkpoints and samples.png to ./standalone_run.
+Run it again and it resumes. Where TensorFlow sees no TPU, it uses CPU replicas and says so.
+
+On Colab, TPUStrategy needs a TensorFlow built for TPUs: call `train` in a notebook whose set-up
+cell has route="tensorflow". That route may not start there. Nothing here has been run on a TPU.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from sklearn.datasets import load_digits
+
+LATENT_DIM = 12
+GP_WEIGHT = 1.0
+CRITIC_STEPS = 3  # for each step of the generator
+GLOBAL_BATCH_SIZE = 64  # over all replicas together, so a multiple of their number
+CPU_REPLICAS = 2
+
+
+def make_strategy() -> tf.distribute.Strategy:
+    if tf.config.list_physical_devices("TPU"):
+        # Any other resolver may wait for ever on a cloud metadata server.
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu="local")
+        tf.tpu.experimental.initialize_tpu_system(resolver)
+        return tf.distribute.TPUStrategy(resolver)
+    cpus = tf.config.list_logical_devices("CPU")[:CPU_REPLICAS]
+    return tf.distribute.MirroredStrategy(cpus, tf.distribute.ReductionToOneDevice())
+
+
+def make_batches(strategy: tf.distribute.Strategy, images: np.ndarray) -> Any:
+    """An endless iterator of global batches, each cut into one shard for each replica."""
+    dataset = tf.data.Dataset.from_tensor_slices(images).shuffle(len(images)).repeat()
+    dataset = dataset.batch(GLOBAL_BATCH_SIZE, drop_remainder=True)  # a shape that XLA can rely on
+    return iter(strategy.experimental_distribute_dataset(dataset))
+
+
+def make_network(takes: tuple[int, ...], gives: tuple[int, ...], last: Any = None) -> keras.Model:
+    decay = keras.regularizers.L2(1e-5)
+    hidden = [keras.layers.Dense(128, "relu", kernel_regularizer=decay) for _ in range(2)]
+    end = [keras.layers.Dense(int(np.prod(gives)), last), keras.layers.Reshape(gives)]
+    return keras.Sequential([keras.Input(takes), keras.layers.Flatten(), *hidden, *end])
+
+
+def draw(update: tf.Tensor, count: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Noise [count, LATENT_DIM] and mixes [count], different for each update and each replica."""
+    replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+    update, replica = tf.cast(update, tf.int32), tf.cast(replica, tf.int32)
+    noise = tf.random.stateless_normal([count, LATENT_DIM], seed=[update, 2 * replica])
+    return noise, tf.random.stateless_uniform([count], seed=[update, 2 * replica + 1])
+
+
+def critic_losses(critic: Any, real: tf.Tensor, fake: tf.Tensor, mix: tf.Tensor) -> tf.Tensor:
+    """The critic's loss for each example: [batch]. Call it inside the outer tape."""
+    points = fake + tf.reshape(mix, [-1] + [1] * (real.shape.rank - 1)) * (real - fake)
+    with tf.GradientTape() as inner_tape:
+        inner_tape.watch(points)
+        scores = critic(points, training=True)
+    squares = tf.square(inner_tape.gradient(scores, points))
+    slopes = tf.sqrt(tf.reduce_sum(squares, axis=list(range(1, real.shape.rank))) + 1e-12)
+    gaps = critic(real, training=True) - critic(fake, training=True)
+    return GP_WEIGHT * tf.square(slopes - 1) - tf.reshape(gaps, [-1])
+
+
+def make_step(
+    generator: keras.Model,
+    critic: keras.Model,
+    generator_optimizer: keras.Optimizer,
+    critic_optimizer: keras.Optimizer,
+    global_batch_size: int,
+) -> Callable[[tf.Tensor], dict[str, tf.Tensor]]:
+    """One replica's step. It takes a shard, and returns this replica's share of each loss."""
+
+    def share(losses: tf.Tensor, model: keras.Model) -> tf.Tensor:
+        # The optimizer sums over replicas. So divide by everyone's examples, and take 1/N of the
+        # layers' regularisers, which every replica computes in full.
+        regularisers = tf.nn.scale_regularization_loss(sum(model.losses, 0.0))
+        return tf.reduce_sum(losses) / global_batch_size + regularisers
+
+    def update(optimizer: Any, model: keras.Model, tape: Any, loss: tf.Tensor) -> None:
+        gradients = tape.gradient(loss, model.trainable_variables)
+        # No weight may change until the loss and every gradient have been computed.
+        optimizer.apply(tf.tuple(gradients, control_inputs=[loss]), model.trainable_variables)
+
+    def step(real: tf.Tensor) -> dict[str, tf.Tensor]:
+        count = tf.shape(real)[0]
+        for _ in range(CRITIC_STEPS):  # the same real examples, against new fakes
+            noise, mix = draw(2 * critic_optimizer.iterations, count)
+            fake = generator(noise, training=True)
+            with tf.GradientTape() as tape:
+                critic_loss = share(critic_losses(critic, real, fake, mix), critic)
+            update(critic_optimizer, critic, tape, critic_loss)
+
+        noise, _ = draw(2 * generator_optimizer.iterations + 1, count)
+        with tf.GradientTape() as tape:
+            scores = critic(generator(noise, training=True), training=True)
+            generator_loss = share(-scores, generator)
+        update(generator_optimizer, generator, tape, generator_loss)
+        return {"critic_loss": critic_loss, "generator_loss": generator_loss}
+
+    return step
+
+
+def make_loop(strategy: tf.distribute.Strategy, step: Callable[..., Any]) -> Callable[..., None]:
+    """loop(batches, steps) takes many steps in one call. `steps` is a tensor."""
+
+    @tf.function
+    def loop(batches: Any, steps: tf.Tensor) -> None:
+        for _ in tf.range(steps):
+            strategy.run(step, (next(batches),))
+
+    return loop
+
+
+def with_metrics(step: Callable[..., Any], means: dict[str, Any]) -> Callable[..., None]:
+    """A step that also feeds each loss to the keras.metrics.Mean of the same name."""
+
+    def logged_step(real: tf.Tensor) -> None:
+        replicas = tf.distribute.get_replica_context().num_replicas_in_sync
+        for name, share in step(real).items():
+            means[name].update_state(share * replicas)  # a Mean averages, where shares must add up
+
+    return logged_step
+
+
+def resume(folder: str, networks: list[Any], optimizers: list[Any]) -> tf.train.CheckpointManager:
+    """Restore the newest checkpoint in `folder`, if there is one. Call it in the scope."""
+    for network, optimizer in zip(networks, optimizers, strict=True):
+        optimizer.build(network.trainable_variables)  # state made later can differ by replica
+    checkpoint = tf.train.Checkpoint(networks=networks, optimizers=optimizers)
+    manager = tf.train.CheckpointManager(checkpoint, folder, max_to_keep=3)
+    checkpoint.restore(manager.latest_checkpoint)
+    return manager
+
+
+def train(strategy: Any, images: np.ndarray, folder: str, steps: int) -> keras.Model:
+    """Train on float32 images in [-1, 1] until step `steps`, and return the generator."""
+    print(f"{type(strategy).__name__}, {strategy.num_replicas_in_sync} replica(s).")
+    with strategy.scope():
+        generator = make_network((LATENT_DIM,), images.shape[1:], "tanh")
+        critic = make_network(images.shape[1:], (1,))
+        optimizers = [keras.optimizers.Adam(1e-3, beta_1=0.0, beta_2=0.9) for _ in range(2)]
+        means = {name: keras.metrics.Mean() for name in ("critic_loss", "generator_loss")}
+        manager = resume(folder, [generator, critic], optimizers)
+    step = make_step(generator, critic, optimizers[0], optimizers[1], GLOBAL_BATCH_SIZE)
+    loop, batches = make_loop(strategy, with_metrics(step, means)), make_batches(strategy, images)
+
+    done = int(optimizers[0].iterations.numpy())
+    print(f"Resuming from step {done}." if done else "Starting from step 0.")
+    while done < steps:
+        loop(batches, tf.constant(min(500, steps - done)))
+        done = int(optimizers[0].iterations.numpy())
+        manager.save(done)
+        print(f"step {done}:", *(f"{n} {m.result():.3f}" for n, m in means.items()), flush=True)
+        for mean in means.values():
+            mean.reset_state()
+    return generator
+
+
+def main() -> None:
+    cpu = tf.config.list_physical_devices("CPU")[0]  # it can be split only before the first tensor
+    tf.config.set_logical_device_configuration(
+        cpu, [tf.config.LogicalDeviceConfiguration()] * CPU_REPLICAS
+    )
+    images = (load_digits().images[..., None] / 8 - 1).astype(np.float32)
+    generator = train(make_strategy(), images, "standalone_run", steps=6000)
+    samples = generator(tf.random.normal([64, LATENT_DIM])).numpy()
+    sheet = samples.reshape(8, 8, 8, 8).swapaxes(1, 2).reshape(64, 64, 1).repeat(6, 0).repeat(6, 1)
+    tf.io.write_file("standalone_run/samples.png", tf.io.encode_png(np.uint8(sheet * 127 + 128)))
+
+
+if __name__ == "__main__":
+    main()
