@@ -84,7 +84,8 @@ def test_its_loop_is_tpu_code(cores):
     # One sum for each weight's gradient. That of the critic's last bias is the same every time.
     sums = len(re.findall(r'"tf\.CrossReplicaSum"', program))
     assert 0 < sums - 5 * standalone.CRITIC_STEPS - 6 <= standalone.CRITIC_STEPS
-    assert '"tf.' not in lowered and not re.search(r"tensor<[^>]*[?*]", lowered)
+    assert not re.search(r'"tf\.(?!StatelessRandom)|tensor<[^>]*[?*]', lowered)
+    assert (b"all-reduce" in tpu_lower.standalone_hlo(cores)) == (cores > 1)  # the draws too
 
 
 @pytest.mark.slow

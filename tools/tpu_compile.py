@@ -97,8 +97,8 @@ def main() -> None:
             name = " ".join(["JAX", networks, role, *rest])
             jobs[hlo.hex()] = {"name": name, "cores": cores, "hlo": True}
     for cores in (1, 8):
-        program = tpu_lower.to_stablehlo(tpu_lower.standalone_program(cores))
-        jobs[program] = {"name": "TPUStrategy standalone.py", "cores": cores}
+        job = {"name": "standalone.py's step", "cores": cores, "hlo": True}
+        jobs[tpu_lower.standalone_hlo(cores).hex()] = job
     jobs[COMPILER_CONTROL] = {"name": "control: a call to LAPACK", "cores": 1, "must_fail": True}
     check_bridge_control()
 

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tutorial_lib import standalone
 from tutorial_lib.audit import _tpu_trace
 from tutorial_lib.config import Config
+from tutorial_lib.runtime import xla_strategy
 from tutorial_lib.training import Trainer
 
 NETWORKS = {
@@ -26,6 +27,7 @@ _TO_STABLEHLO = (
     "xla-legalize-tf{device-type=XLA_TPU_JIT prefer-tf2xla=true},"
     "canonicalize,tf-shape-inference,canonicalize,hlo-legalize-to-stablehlo"
 )
+_DIGIT = (8, 8, 1)
 _TENSOR = r"tensor<[^>]*>"
 
 
@@ -56,24 +58,37 @@ def replica_programs(trainer: Trainer) -> dict[str, str]:
     return {"critic": critic, "generator": generator, "monitor": monitor, "samples": samples}
 
 
-def standalone_program(cores: int) -> str:
-    """What each core runs in the standalone program's loop."""
-    strategy, shape = _tpu_trace.described_strategy(cores), (8, 8, 1)
+def _standalone_step(strategy: tf.distribute.Strategy) -> Any:
     with strategy.scope():
-        generator = standalone.make_network((standalone.LATENT_DIM,), shape, "tanh")
-        networks = generator, standalone.make_network(shape, (1,))
+        generator = standalone.make_network((standalone.LATENT_DIM,), _DIGIT, "tanh")
+        networks = generator, standalone.make_network(_DIGIT, (1,))
         optimizers = [keras.optimizers.Adam() for _ in networks]
         for optimizer, network in zip(optimizers, networks, strict=True):
             optimizer.build(network.trainable_variables)
-        means = {name: keras.metrics.Mean() for name in ("critic_loss", "generator_loss")}
     size = standalone.GLOBAL_BATCH_SIZE
-    step = standalone.make_step(*networks, optimizers[0], optimizers[1], size)
-    loop: Any = standalone.make_loop(strategy, standalone.with_metrics(step, means))
+    return standalone.make_step(*networks, optimizers[0], optimizers[1], size)
 
+
+def standalone_program(cores: int) -> str:
+    """What each core runs in the standalone program's loop, under TPUStrategy."""
+    strategy = _tpu_trace.described_strategy(cores)
+    with strategy.scope():
+        means = {name: keras.metrics.Mean() for name in ("critic_loss", "generator_loss")}
+    step = standalone.with_metrics(_standalone_step(strategy), means)
+    loop: Any = standalone.make_loop(strategy, step)
     # A distributed dataset would fetch its batches onto the cores, which do not exist.
-    shard = tf.data.Dataset.from_tensors(tf.zeros((size // cores, *shape))).repeat()
-    (program,) = _cut_out(loop.get_concrete_function(iter(shard), tf.constant(2)))
+    shard = tf.zeros((standalone.GLOBAL_BATCH_SIZE // cores, *_DIGIT))
+    shards = iter(tf.data.Dataset.from_tensors(shard).repeat())
+    (program,) = _cut_out(loop.get_concrete_function(shards, tf.constant(2)))
     return program
+
+
+def standalone_hlo(cores: int) -> bytes:
+    """Its step as XLA's own program. `to_stablehlo` has no rule for its stateless draws."""
+    strategy = xla_strategy(cores)
+    step = _standalone_step(strategy)
+    shard = tf.zeros((standalone.GLOBAL_BATCH_SIZE // cores, *_DIGIT))
+    return bytes(strategy.write(lambda real: strategy.run(step, (real,)), [shard]).hlo)
 
 
 def to_stablehlo(program: str) -> str:

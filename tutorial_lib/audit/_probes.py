@@ -16,6 +16,14 @@ from tutorial_lib.audit import _errors
 KNOBS = ("curvature", "offset", "spread", "regulariser")
 
 
+class _Regulariser(keras.regularizers.Regularizer):
+    def __init__(self, knobs: keras.Variable) -> None:
+        self._knobs = knobs
+
+    def __call__(self, kernel: tf.Tensor) -> tf.Tensor:
+        return self._knobs[3] * tf.reduce_sum(kernel)
+
+
 class Probe(keras.layers.Layer):
     """Takes examples of shape `takes`, and gives examples of shape `gives`."""
 
@@ -24,12 +32,12 @@ class Probe(keras.layers.Layer):
         self.takes, self.gives, self.size = tuple(takes), tuple(gives), size
         self.record: Callable[[tf.Tensor], None] = lambda _: None
         self.ran_in_training_mode = False
+        self.knobs = self.add_weight(shape=(len(KNOBS),), initializer="zeros", trainable=False)
         self.kernel = self.add_weight(
-            shape=(size,), initializer="zeros", name="kernel", regularizer=self._regulariser
+            shape=(size,), initializer="zeros", name="kernel", regularizer=_Regulariser(self.knobs)
         )
         self.bias = self.add_weight(shape=(1,), initializer="zeros", name="bias")
         self.fixed = self.add_weight(shape=(size,), initializer="zeros", trainable=False)
-        self.knobs = self.add_weight(shape=(len(KNOBS),), initializer="zeros", trainable=False)
 
     def get_config(self) -> dict[str, Any]:  # for clone_model
         return {"takes": self.takes, "gives": self.gives, "size": self.size, "name": self.name}
@@ -41,9 +49,6 @@ class Probe(keras.layers.Layer):
         flat = tf.reshape(tf.nest.flatten(inputs)[0], [-1, math.prod(self.takes)])
         self.record(flat)
         return tf.reshape(self.compute(flat), [-1, *self.gives])
-
-    def _regulariser(self, kernel: tf.Tensor) -> tf.Tensor:
-        return self.knobs[3] * tf.reduce_sum(kernel)
 
 
 class Critic(Probe):

@@ -169,10 +169,11 @@ def _resume(trainer: Trainer, folder: Path, identity: _identity.Identity) -> fil
         path.replace(path.with_suffix(".damaged"))
     trainer.set_state(checkpoint.arrays, checkpoint.step, checkpoint.history)
     _write_config(checkpoint.config, folder)
-    if checkpoint.step >= trainer.config.steps:
-        print(f"The run is already at step {checkpoint.step}. To train on, ask for more steps.")
+    step, steps = checkpoint.step, trainer.config.steps
+    print(f"Resuming from step {step}" + (f" of {steps}." if step <= steps else "."))
+    if step >= steps:
+        print(f"The run is already at step {step}, so nothing is trained. Ask for more steps.")
         return checkpoint
-    print(f"Resuming from step {checkpoint.step} of {trainer.config.steps}.")
     for name in changed:
         print(f"{name} changes from {old[name]} to {new[name]}.")
     return checkpoint
