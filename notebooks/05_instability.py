@@ -26,7 +26,7 @@
 # two networks playing a game need not settle at all. After this lesson you can read a run's
 # measurements, say which of the three it is, and choose the next experiment.
 #
-# Allow 35 minutes; the cells compute for about one. It builds on the slope formula of
+# Allow 35 minutes; the cells compute for one or two. It builds on the slope formula of
 # [lesson 03](03_gradient_penalty.ipynb). The saved outputs come from a CPU.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]

@@ -26,7 +26,7 @@
 # each of the critic's weights to $[-c, c]$. After this lesson you can do that correctly under a strategy, show what it
 # does to a critic, and judge the claim that the gradient penalty "suits TPUs better".
 #
-# Allow 30 minutes; the cells compute for about two. The saved outputs come from a CPU.
+# Allow 30 minutes; the cells compute for two or three. The saved outputs come from a CPU.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]
 # @title Set up: find the lessons' library and the TPU

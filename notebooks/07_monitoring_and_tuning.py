@@ -26,7 +26,7 @@
 # caught up. Between runs with different settings it is false. After this lesson you can watch a run as it trains,
 # tune λ and the learning rate without fooling yourself, carry the settings from one replica to eight, and decide when to stop.
 #
-# Allow 30 minutes; the cells compute for about two. [Lesson 05](05_instability.ipynb) explains the
+# Allow 30 minutes; the cells compute for two or three. [Lesson 05](05_instability.ipynb) explains the
 # dashboard. The saved outputs come from a CPU.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]

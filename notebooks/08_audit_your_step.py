@@ -26,7 +26,7 @@
 # move such a program under a strategy, and meet each failure on the way. After it you can hand your own code to an audit, mend what it finds,
 # and keep the audit as a test.
 #
-# Allow 35 minutes; the cells compute for about two. The audit runs on CPU replicas wherever you are, and
+# Allow 35 minutes; the cells compute for two or three. The audit runs on CPU replicas wherever you are, and
 # the saved outputs come from a CPU.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]

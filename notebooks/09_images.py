@@ -26,7 +26,7 @@
 # on your own images, judge the result without asking the critic, and carry on where you were when Colab
 # drops the connection.
 #
-# Allow 30 minutes; on two CPU cores the cells compute for about three. With an accelerator the run has many more
+# Allow 30 minutes; on two CPU cores the cells compute for about four. With an accelerator the run has many more
 # steps. The saved outputs come from a CPU.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]
