@@ -49,13 +49,14 @@ def read_folder(folder: Path, size: Any, value_range: Any) -> np.ndarray:
             stacklevel=3,
         )
     images = pixels.astype(np.float32, copy=False)
-    low, high = (
-        float(end(end(images, axis=(1, 2, 3))[deep | ~deep.any()])) for end in (np.min, np.max)
-    )
+    any_deep = deep.any()
+    in_own_units = deep | ~any_deep  # the pictures that value_range is about
+    low = float(images.min(axis=(1, 2, 3))[in_own_units].min())
+    high = float(images.max(axis=(1, 2, 3))[in_own_units].max())
     if value_range is None:
-        value_range = _deep_range(low, high) if deep.any() else (0, 255)
-    for image, is_deep in zip(images, deep, strict=True):
-        if is_deep == deep.any():
+        value_range = _deep_range(low, high) if any_deep else (0, 255)
+    for image, own_units in zip(images, in_own_units, strict=True):
+        if own_units:
             scale(image, value_range, low, high)
         else:  # bytes among deeper pictures
             scale(image, (0, 255), 0, 255)
