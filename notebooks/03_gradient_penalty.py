@@ -475,7 +475,7 @@ panel
 #
 # Write the **one-sided** penalty for images: for each point, the square of the amount by which its slope
 # exceeds 1. `points` has shape `[batch, height, width, channels]`, `critic(points)` has shape `[batch, 1]`,
-# and your result should have shape `[batch]`. The check differentiates it too, also where the critic is flat, and compiled as a TPU would compile it.
+# and your result should have shape `[batch]`. The check differentiates it too, also where the critic is flat, and there it compiles it with XLA, the compiler that a TPU uses.
 
 
 # %% tags=["exercise"]

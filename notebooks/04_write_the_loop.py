@@ -173,7 +173,7 @@ print(signature[signature.index("(") :][:60], "...")
 #
 # By hand, with $t = 0.2$ ms and $d = 1$ ms, one step a call keeps the chip busy a sixth of the time. A hundred steps
 # a call keep it busy 95% of the time. That is why the loop goes *inside* the `tf.function`. `TPUStrategy` still launches its program once
-# for each step, from within the graph, and that smaller cost is part of $t$. The times in this picture are examples, not measurements of a TPU.
+# for each step, from within the graph, and we count that cost as part of $t$. The times in this picture are examples, not measurements of a TPU.
 
 
 # %% cellView="form" jupyter={"source_hidden": true}

@@ -243,7 +243,7 @@ for name, parts in suspects.items():
 # The fourth trouble is **shared noise**. If every replica starts from the same seed, they all draw the same numbers, and the batch
 # holds $b$ different fakes instead of $B$. The last column is what we expect of a TPU, and not what we measured.
 #
-# | Source of noise | On CPUs and GPUs | On a TPU |
+# | Source of noise | On CPU replicas | On a TPU |
 # |---|---|---|
 # | A Keras `SeedGenerator`, or `Dropout` | Shared, because the seed is a mirrored variable | Shared |
 # | `tf.random.normal(shape, seed=1)` | Shared | XLA ignores `seed=`, so neither shared nor repeatable |

@@ -291,7 +291,7 @@ print_failures(second)
 #
 # We could return the share times $N$. But under `TPUStrategy`, Keras takes the first replica's value instead of the average, and we would see one shard's loss.
 # A `Mean` metric cures that, provided `model.metrics` holds exactly the names that `train_step` returns. `fit` then reads it over all replicas for
-# each epoch's history, and resets it. On a TPU the progress bar still shows the first replica. This time we show the whole report.
+# each epoch's history, and resets it. On a TPU the progress bar should still show the first replica. (We read this in Keras, and emulated it on CPU replicas.) This time we show the whole report.
 
 
 # %%
