@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
 from tests.helpers import VECTORS
 from tutorial_lib import quality
@@ -15,6 +17,15 @@ def test_a_moved_copy_is_at_the_length_of_the_move(move):
     assert quality.wasserstein(VECTORS[:40], shuffled + move) == pytest.approx(
         np.linalg.norm(move), abs=1e-9
     )
+
+
+@given(st.integers(1, 60), st.sampled_from([0, 1e-30, 1e-3, 1, 1e6, 1e30]), st.floats(-3, 3))
+def test_the_distance_is_that_of_the_plain_best_pairing(count, scale, move):
+    real = VECTORS[:count]
+    for fake in (VECTORS[-count:] * scale + move, np.vstack([real[1:], real[:1] * scale])):
+        distances = cdist(fake, real)
+        best = distances[linear_sum_assignment(distances)].mean()
+        assert quality.wasserstein(fake, real) == pytest.approx(best, rel=1e-9, abs=1e-12)
 
 
 @given(st.floats(0, 3), st.floats(-2, 2))

@@ -35,7 +35,22 @@ def wasserstein(first: ArrayLike, second: ArrayLike) -> float:
     if len(a) > _MAX_POINTS:
         raise ValueError(f"{len(a):,} points is past the limit of {_MAX_POINTS:,}; use fewer.")
     distances = cdist(a, b)
-    return float(distances[linear_sum_assignment(distances)].mean())
+    return float(distances[linear_sum_assignment(_head_start(distances))].mean())
+
+
+def _head_start(distances: np.ndarray) -> np.ndarray:
+    """Costs with the same best pairing, which the solver finds sooner when the samples differ.
+
+    Shifting a row or a column changes every pairing's cost alike. Sinkhorn's iteration guesses
+    the shifts that bring each point's best partner to the front.
+    """
+    costs = distances - distances.min(axis=1, keepdims=True)
+    costs -= costs.min(axis=0)
+    blur = costs.max() / 100 or 1
+    kernel, scales = np.exp(-costs / blur), np.ones(len(costs))
+    for _ in range(50):  # not `@`: BLAS's threads would fight TensorFlow's for the cores
+        scales = 1 / np.einsum("i,ij", 1 / np.einsum("ij,j", kernel, scales), kernel)
+    return costs - blur * np.log(scales)
 
 
 def wasserstein_floor(real: ArrayLike, n: int, *, repeats: int = 5) -> float:
