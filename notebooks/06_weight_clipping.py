@@ -26,7 +26,7 @@
 # each of the critic's weights to $[-c, c]$. After this lesson you can do that correctly under a strategy, show what it
 # does to a critic, and judge the claim that the gradient penalty "suits TPUs better".
 #
-# Allow 30 minutes; the cells compute for two or three. The saved outputs come from a CPU.
+# Allow 30 minutes; the cells compute for about two. The saved outputs come from a CPU.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]
 # @title Set up: find the lessons' library and the TPU
@@ -327,7 +327,7 @@ panel
 # %% cellView="form" jupyter={"source_hidden": true}
 # @title Train one short run for each cell, and draw the two grids
 base = Config.for_data("8gaussians").replace(steps=400, log_every=400)
-racer, RATES = Trainer(cpu_strategy(1), base, ring), (0.001, 0.004, 0.016, 0.064)
+racer, RATES = Trainer(cpu_strategy(1), base, ring), (0.001, 0.008, 0.064)
 ROWS = {
     "clipping": {f"c = {c:g}": {"constraint": "clip", "clip_value": c} for c in (0.01, 0.1, 1)},
     "penalty": {f"λ = {weight:g}": {"gp_weight": weight} for weight in (0.01, 0.1, 1, 10)},
@@ -342,7 +342,7 @@ def race(settings, seed=0, steps=400):
 
 
 fig, pair = plots.figure("Both methods need tuning: exact W after 400 steps, on one seed", 2)
-grids, best = {}, {}
+grids, best, labels = {}, {}, {}
 for axes, (method, rows) in zip(pair, ROWS.items(), strict=True):
     cells = [[row | {"learning_rate": rate} for rate in RATES] for row in rows.values()]
     grids[method] = np.array([[race(cell) for cell in row] for row in cells])
@@ -356,7 +356,7 @@ for axes, (method, rows) in zip(pair, ROWS.items(), strict=True):
             va="center",
             color="white" if value > 0.7 else "black",
         )
-    axes.set(title=method, xlabel="learning rate", xticks=range(4), xticklabels=RATES)
+    axes.set(title=method, xlabel="learning rate", xticks=range(3), xticklabels=RATES)
     axes.set(yticks=range(4), yticklabels=list(rows))
     groups = (
         {method: [0, 1, 2], "no constraint": [3]}
@@ -364,15 +364,17 @@ for axes, (method, rows) in zip(pair, ROWS.items(), strict=True):
         else {method: [0, 1, 2, 3]}
     )
     for name, part in groups.items():
-        y, x = np.unravel_index(grids[method][part].argmin(), (len(part), 4))
+        y, x = np.unravel_index(grids[method][part, :-1].argmin(), (len(part), 2))
         best[name] = cells[part[y]][x]
+        labels[name] = f"{list(rows)[part[y]]}, rate {RATES[x]}".removeprefix("none, ")
 widgets.show(fig)
 
 # %% [markdown]
 # Both methods have bad cells. Judged by its best cell, clipping's worst row is the first WGAN's $c = 0.01$, and the penalty's is its own paper's $\lambda = 10$.
 # Neither number was chosen for a problem like this one, or for so short a run.
 #
-# The best cell of a grid is partly the luckiest, so each winner runs again, for longer and on three new seeds. The **floor** is what other real points score.
+# We do not let the highest rate win: it ruins some of these short runs, and a longer run has more chances to be ruined. Among the other cells, the best is
+# partly the luckiest, so each winner runs again, for longer and on three new seeds. The **floor** is what other real points score.
 
 # %% cellView="form" jupyter={"source_hidden": true}
 # @title Run each winner again
@@ -383,14 +385,13 @@ for name, settings in best.items():
     at_the_limit = (
         f", {last['clipped_share']:.0%} of weights at the limit" if name == "clipping" else ""
     )
-    print(
-        f"{name:14} W = {np.round(finals[name], 2)}; slope {last['slope_mean']:,.1f}{at_the_limit}"
-    )
+    print(f"{name} ({labels[name]})")
+    print(f"  W = {np.round(finals[name], 2)}; slope {last['slope_mean']:,.1f}{at_the_limit}")
 print(f"floor {quality.wasserstein_floor(ring, 1000):.2f}")
 
 # %% [markdown]
-# Tuned clipping learns the ring. But look at the control: so does a critic with no constraint at all. On three seeds the penalty is a little closer to
-# the floor than the control, and steadier, and tuned clipping is not. So this race shows that a tight clip hurts, and not that a loose one helps.
+# Tuned clipping learns the ring. But look at the control: so does a critic with no constraint at all. On average the penalty comes a little closer to
+# the floor than either, while tuned clipping and the control are hard to tell apart. So this race shows that a tight clip hurts, and not that a loose one helps.
 #
 # Why does the control get away with it? Adam hides the critic's scale from the generator, and the run is short. But its slope is enormous,
 # its gap is no estimate of $W$, and it has nothing to say about whether the run is improving. Only the penalty leaves a slope near 1.

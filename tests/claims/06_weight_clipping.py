@@ -30,11 +30,11 @@ assert grids["penalty"].min(axis=1).argmax() == 3 and grids["clipping"].min(axis
     grids
 )
 assert max(finals["penalty"]) < 0.2 and np.median(finals["clipping"]) < 0.3, finals
-medians = {name: np.median(distances) for name, distances in finals.items()}
-assert medians["no constraint"] < 0.3 and min(medians, key=medians.get) == "penalty", medians
-for name in best:
-    race(best[name])
+assert np.median(finals["no constraint"]) < 0.3, finals
+for name, seed in ((name, seed) for name in best for seed in (4, 5)):
+    finals[name].append(race(best[name], seed, steps=800))
     assert (racer.history["slope_mean"][-1] > 10) == (name != "penalty"), best
+assert min(finals, key=lambda name: np.mean(finals[name])) == "penalty", finals
 
 # %% under a strategy
 assert max(difference for difference, _ in differences.values()) < 1e-3
