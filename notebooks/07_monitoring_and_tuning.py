@@ -26,7 +26,7 @@
 # caught up. Between runs with different settings it is false. After this lesson you can watch a run as it trains,
 # tune λ and the learning rate without fooling yourself, carry the settings from one replica to eight, and decide when to stop.
 #
-# Allow 30 minutes; the cells compute for two or three. [Lesson 05](05_instability.ipynb) explains the
+# Allow 30 minutes; the cells compute for about two. [Lesson 05](05_instability.ipynb) explains the
 # dashboard. The saved outputs come from a CPU.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]
@@ -105,7 +105,7 @@ from tutorial_lib.runtime import best_strategy, cpu_strategy
 from tutorial_lib.training import Trainer
 
 ring = data.load("8gaussians")
-base = Config.for_data("8gaussians").replace(steps=400, log_every=50)
+base = Config.for_data("8gaussians").replace(steps=400, global_batch_size=64, log_every=50)
 trainer = Trainer(cpu_strategy(1), base, ring)
 
 # %% [markdown]
@@ -123,7 +123,7 @@ def final_distance(**changes):
 
 
 for gp_weight in (0.02, 10):
-    distance = final_distance(gp_weight=gp_weight)
+    distance = final_distance(gp_weight=gp_weight, learning_rate=0.002)
     print(f"λ = {gp_weight:<5g} gap {trainer.history['gap'][-1]:5.2f}, W {distance:.2f}")
 
 # %% [markdown]
@@ -147,7 +147,7 @@ for gp_weight in (0.02, 10):
 # At $W = 0.3$ that is 2.55 for $\lambda = 0.02$, and 0.30 for $\lambda = 10$, for the very same samples.
 # A critic that lags reports less still. So the gap is a ruler whose length depends on the thing you are tuning.
 #
-# For small data we can do without the critic, and find the cheapest plan itself, as in lesson 01. Two sets of real points are some
+# For small data we can do without the critic, and find the cheapest plan itself, as in lesson 01. (In the code, `_head_start` only speeds up the search.) Two sets of real points are some
 # distance apart too, by chance. The average of that distance is the **floor**: a perfect generator scores about that, a little above or below.
 
 # %%
@@ -227,8 +227,8 @@ panel
 # best cell. We judge each cell by the worse of itself and its neighbour at the next rate up.
 
 # %%
-weights, rates = [0.01, 0.1, 1, 10], [0.002, 0.008, 0.032, 0.128]
-sweep = np.zeros((4, 4))
+weights, rates = [0.01, 0.1, 1], [0.002, 0.008, 0.032, 0.128]
+sweep = np.zeros((len(weights), len(rates)))
 for row, column in np.ndindex(sweep.shape):
     settings = {"gp_weight": weights[row], "learning_rate": rates[column]}
     sweep[row, column] = np.mean([final_distance(seed=seed, **settings) for seed in (0, 1)])
@@ -241,12 +241,12 @@ chosen = {"gp_weight": weights[row], "learning_rate": rates[column]}
 # @title Drawing: the sweep
 title = f"After 400 steps, λ = {weights[row]:g} at rate {rates[column]:g} is good, with a margin"
 fig, axes = plots.figure(title)
-image = axes.imshow(sweep, cmap="Blues", vmin=0, vmax=2, aspect="auto", origin="lower")
+image = axes.imshow(sweep, cmap="Blues", vmin=0, vmax=0.6, aspect="auto", origin="lower")
 for (y, x), value in np.ndenumerate(sweep):
     text = f"[ {value:.2f} ]" if (y, x) == (row, column) else f"{value:.2f}"
-    axes.text(x, y, text, ha="center", va="center", color="white" if value > 1.2 else "black")
-axes.set(xticks=range(4), xticklabels=rates, xlabel="learning rate")
-axes.set(yticks=range(4), yticklabels=weights, ylabel="λ")
+    axes.text(x, y, text, ha="center", va="center", color="white" if value > 0.4 else "black")
+axes.set(xticks=range(len(rates)), xticklabels=rates, xlabel="learning rate")
+axes.set(yticks=range(len(weights)), yticklabels=weights, ylabel="λ")
 fig.colorbar(image, label="exact W, mean of two seeds", extend="max")
 widgets.show(fig)
 
@@ -261,8 +261,8 @@ print(f"{chosen}: W = {sweep[row, column]:.2f} in the sweep, and {fresh:.2f} on 
 print(f"λ = 10 at a rate of 1e-4: W = {default:.2f}")
 
 # %% [markdown]
-# The choice holds for this data and this budget. If its neighbours score about the same, trust the region and not the cell. If it
-# lies at the edge of the grid, widen the grid.
+# The choice holds for this data and this budget. If its neighbours score about the same, trust the region and not the cell: in the saved run the
+# rate matters, and any of these three λ would do. If the scores are still improving at an edge of the grid, widen the grid.
 #
 # λ has the units of $W$, because the slope depends on $W/\lambda$. The paper's 10 was chosen for images, which lie tens of units
 # apart; the ring is three units wide.
@@ -286,10 +286,10 @@ plans = {
     },
 }
 outcome = {
-    name: [final_distance(seed=seed, **plan) for seed in range(3)] for name, plan in plans.items()
+    name: [final_distance(seed=seed, **plan) for seed in (0, 1)] for name, plan in plans.items()
 }
 for name, values in outcome.items():
-    print(f"{name:36} W = {np.mean(values):.2f}   three seeds: {np.round(values, 2)}")
+    print(f"{name:36} W = {np.mean(values):.2f}   two seeds: {np.round(values, 2)}")
 
 # %% [markdown]
 # A larger batch for the same number of *steps* does no harm, and here it helps. A larger batch for the same number of
@@ -366,10 +366,10 @@ passed = exercises.check("stopping", my_stop)
 # %%
 here, traces = Trainer(best_strategy(), base, ring), []
 for changes in (
-    {"global_batch_size": 128},
-    {"gp_weight": 0.3, "learning_rate": 0.001, "critic_steps": 2},
     {"global_batch_size": 64},
+    {"gp_weight": 0.3, "learning_rate": 0.001, "critic_steps": 2},
     {"global_batch_size": 128},
+    {"global_batch_size": 64},
 ):
     here.adjust(**changes)
     here.run(1, progress=False)

@@ -1,7 +1,10 @@
 # %% the smaller gap belongs to the worse run
 for seed in range(3):
     light, heavy = (
-        (final_distance(gp_weight=weight, seed=seed), trainer.history["gap"][-1])
+        (
+            final_distance(gp_weight=weight, learning_rate=0.002, seed=seed),
+            trainer.history["gap"][-1],
+        )
         for weight in (0.02, 10)
     )
     assert heavy[1] < light[1] and heavy[0] > light[0], (light, heavy)
@@ -18,9 +21,12 @@ assert live.history["slope_mean"][-1] > 100 and live.history["gap"][-1] > 10 * e
 # %% the sweep's choice is safe, and good on a fresh seed
 assert fresh < np.median(sweep) and fresh < default / 2
 assert sweep[row, column + 1] < 2 * sweep[row, column], sweep
+assert np.ptp(sweep.min(axis=1)) < np.ptp(sweep.min(axis=0)), sweep
 
 # %% larger batches
-small, large, short, hurried = (np.mean(values) for values in outcome.values())
+small, large, short, hurried = (
+    np.mean([*outcome[name], final_distance(seed=2, **plan)]) for name, plan in plans.items()
+)
 assert large < small and 1.5 * small < hurried < short
 assert traces == [1, 1, 2, 2]
 
