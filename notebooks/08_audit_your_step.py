@@ -22,11 +22,11 @@
 # %% [markdown]
 # # 08 · Is my own step right?
 #
-# Most people do not start from an empty cell. They have a WGAN-GP that works on one device, and want it on eight. In this lesson we
+# Most people do not start from an empty cell. They have a WGAN-GP that works on one device, and want it on several. In this lesson we
 # move such a program under a strategy, and meet each failure on the way. After it you can hand your own code to an audit, mend what it finds,
 # and keep the audit as a test.
 #
-# Allow 35 minutes; the cells compute for two or three. The audit runs on CPU replicas wherever you are, and
+# Allow 35 minutes; the cells compute for about two. The audit runs on CPU replicas wherever you are, and
 # the saved outputs come from a CPU.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]
@@ -106,7 +106,7 @@ from tutorial_lib.audit import audit_step
 from tutorial_lib.runtime import cpu_strategy
 from tutorial_lib.validation import validate
 
-eight = cpu_strategy(8)
+four = cpu_strategy(4)
 digits = data.load("digits")
 SHAPE, LATENT_DIM, B = (8, 8, 1), 12, 64
 noise = np.random.default_rng(0).normal(size=(500, LATENT_DIM))
@@ -129,7 +129,7 @@ def networks():
 # ## A program that works on one device
 #
 # Here is a WGAN-GP for the 8 × 8 digits in the usual Keras style: a `keras.Model` with its own `train_step`, trained by `fit`. On one
-# device there is nothing wrong with it. Read it, and note each line that you would distrust on eight.
+# device there is nothing wrong with it. Read it, and note each line that you would distrust on several.
 
 
 # %%
@@ -201,9 +201,9 @@ print(
     f"On one device, the critic's loss after 100 steps is {original.history.history['critic_loss'][-1]:.2f}."
 )
 try:
-    fit(WGAN, eight)
+    fit(WGAN, four)
 except RuntimeError as error:
-    print(f"On eight replicas: {str(error).split('.')[0]}.")
+    print(f"On four replicas: {str(error).split('.')[0]}.")
 
 # %% [markdown]
 # **Predict.** That failure is at least a loud one. Once it is mended, the program will run. How many other things will then be wrong?
@@ -313,21 +313,21 @@ third = audit(Ported)
 third
 
 # %% [markdown]
-# Now `fit` on eight replicas should learn what it learns on one device, and log losses of the same size. The two runs have different weights and
+# Now `fit` on four replicas should learn what it learns on one device, and log losses of the same size. The two runs have different weights and
 # noise, so expect the curves to agree roughly, not point for point. The orange line is what the log would have shown without the last mend.
 
 # %% cellView="form" jupyter={"source_hidden": true}
-# @title Train on one device and on eight replicas, and draw both
-ported = {"one device": fit(Ported, one_device), "eight replicas": fit(Ported, eight)}
+# @title Train on one device and on four replicas, and draw both
+ported = {"one device": fit(Ported, one_device), "four replicas": fit(Ported, four)}
 logs = {name: np.array(model.history.history["critic_loss"]) for name, model in ported.items()}
 floor = quality.wasserstein(digits[500:1000], digits[:500])
 fig, (chart, *pictures) = plots.figure(
-    "After the port, eight replicas train and log as one device does", 3
+    "After the port, four replicas train and log as one device does", 3
 )
 epochs = np.arange(1, 9)
 chart.plot(epochs, logs["one device"], label="one device", color="#BBBBBB", linewidth=5)
-chart.plot(epochs, logs["eight replicas"], label="eight replicas", **plots.RIGHT)
-chart.plot(epochs, logs["eight replicas"] / 8, label="the same, divided by 8", **plots.WRONG[0])
+chart.plot(epochs, logs["four replicas"], label="four replicas", **plots.RIGHT)
+chart.plot(epochs, logs["four replicas"] / 4, label="the same, divided by 4", **plots.WRONG[0])
 chart.set(xlabel="epoch of 100 steps", ylabel="logged critic loss")
 chart.legend(fontsize="small")
 distances = {}
@@ -341,7 +341,7 @@ widgets.show(fig)
 # %% [markdown]
 # ## A mistake that one device has too
 #
-# Comparing one replica with eight cannot find a mistake that both share. The audit can, because it compares with arithmetic. A common one is to copy
+# Comparing one replica with several cannot find a mistake that both share. The audit can, because it compares with arithmetic. A common one is to copy
 # `axis=1` from code for vectors. On images that leaves too many axes, and averaging them away silences the shape error. Compare the library's norm with this one.
 
 # %%

@@ -6,8 +6,8 @@ assert {check.status for check in third.checks} == {"pass"} and not third.notes,
 assert validation.ok
 test_my_step_is_right_on_two_replicas()
 
-# %% eight replicas train and log as one device does
-ratio = logs["eight replicas"][-5:].mean() / logs["one device"][-5:].mean()
+# %% four replicas train and log as one device does
+ratio = logs["four replicas"][-5:].mean() / logs["one device"][-5:].mean()
 assert 0.5 < ratio < 2, ratio
 collapsed = quality.wasserstein(0 * digits[:500] + digits.mean(axis=0), digits[:500])
 assert max(distances.values()) < min(collapsed, 1.2 * min(distances.values())), (
@@ -24,10 +24,10 @@ model.distribute_reduction_method = "first"
 assert model.fit(np.float32([1, 1, 9, 9]), shuffle=False, verbose=0).history["critic_loss"] == [5]
 
 # %% a mirrored seed leaves one shard of different noise
-with eight.scope():
+with four.scope():
     drawers = WGAN(*networks()), Ported(*networks())
-drawn = [eight.gather(eight.run(model.noise, (B // 8,)), axis=0) for model in drawers]
-assert [len(np.unique(rows, axis=0)) for rows in drawn] == [B // 8, B]
+drawn = [four.gather(four.run(model.noise, (B // 4,)), axis=0) for model in drawers]
+assert [len(np.unique(rows, axis=0)) for rows in drawn] == [B // 4, B]
 
 # %% the wrong axis steepens the critic
 assert np.isclose(WrongAxis.norms(None, tf.ones((1, *SHAPE))) * 8**0.5, 8)
