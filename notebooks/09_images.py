@@ -26,7 +26,7 @@
 # on your own images, judge the result without asking the critic, and carry on where you were when Colab
 # drops the connection.
 #
-# Allow 30 minutes; on two CPU cores the cells compute for about four. With an accelerator the run has many more
+# Allow 30 minutes; on two CPU cores the cells compute for about three. With an accelerator the run has many more
 # steps. The saved outputs come from a CPU.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]
@@ -183,12 +183,16 @@ if USE_DRIVE:
 # `train_in_folder` trains to `config.steps`. It saves both networks, both optimizers and the history every 250 steps, and when you interrupt it: with the
 # stop button in Jupyter, or Runtime > Interrupt execution in Colab. If the folder already holds the run, it resumes.
 #
-# On an accelerator we train for longer, and in the mixed precision of [lesson 05](05_instability.ipynb). You may reconnect to another kind of device, so a saved run's own settings come first.
+# On a CPU we save time with half the usual batch, and networks half as wide. On an accelerator we train the full networks for longer,
+# in the mixed precision of [lesson 05](05_instability.ipynb). You may reconnect to another kind of device, so a saved run's own settings come first.
 
 # %%
-precision = "float32" if on_cpu else "mixed_bfloat16"
-folder = next(RUNS.glob(f"{name}-*"), RUNS / f"{name}-{precision}")  # delete it to start again
-new_run = Config.for_data(name).replace(steps=1800 if on_cpu else 10_000, precision=precision)
+if on_cpu:
+    new_run = Config.for_data(name).replace(steps=2400, global_batch_size=32, width=16)
+else:
+    new_run = Config.for_data(name).replace(steps=10_000, precision="mixed_bfloat16")
+# Delete the folder to start again.
+folder = next(RUNS.glob(f"{name}-*"), RUNS / f"{name}-{new_run.precision}")
 config = saved_config(folder) or new_run
 print(
     f"{config.steps:,} steps in {config.precision}, with λ = {config.gp_weight:g} and {config.critic_steps} critic steps"
@@ -213,7 +217,7 @@ except KeyboardInterrupt:
 
 
 # %% cellView="form" jupyter={"source_hidden": true}
-# @title Drawing: train in a folder, and show the samples every 100 steps and at the end
+# @title Drawing: train in a folder, and show the samples every 200 steps and at the end
 def train_and_watch(trainer, folder):
     live = widgets.Live()
 
@@ -226,7 +230,7 @@ def train_and_watch(trainer, folder):
             axes.set_title(title)
         live.show(fig)
 
-    train_in_folder(trainer, folder, progress=False, on_row=lambda _: trainer.step % 100 or draw())
+    train_in_folder(trainer, folder, progress=False, on_row=lambda _: trainer.step % 200 or draw())
     draw()
 
 

@@ -41,7 +41,7 @@ config = traitlets.config.Config({"KernelManager": {"transport": "ipc"}})
 nbclient.NotebookClient(notebook, timeout=1800, config=config).execute()
 nbformat.write(notebook, sys.argv[1])
 """
-_SHORTER = {"else 10_000": "else 200"}  # the image lesson's run on an accelerator
+_SHORTER = {"steps=10_000": "steps=200"}  # the image lesson's run on an accelerator
 _RING = """
 found = quality.mode_coverage(trainer.sample(2000), data.centres("8gaussians"))
 assert found.modes == 8 and found.on_target >= 0.9, found
