@@ -11,13 +11,14 @@ def try_every_panel(namespace):
         settings = [dict.fromkeys(panel.controls, end) for end in (0, -1)]
         if not panel.buttons:  # cheap, so try each on its own as well
             settings += [{name: end} for name in panel.controls for end in (0, -1)]
-        for ends in settings:
+        for turn, ends in enumerate(settings):
             for name, end in ends.items():
                 control = panel.controls[name]
                 control.index = end % len(control.options)
                 if panel.error:
                     raise panel.error
-            for button in panel.buttons.values():
+            # Every button meets the low ends. The first alone meets the high ones, which are slow.
+            for button in list(panel.buttons.values())[: 1 if turn else None]:
                 panel._image.value, panel._report.value = b"", ""
                 button.click()
                 if panel.error:

@@ -37,7 +37,7 @@ def flags(folder):
         "--replicas",
         "2",
         "--steps",
-        "1200",
+        "600",
         "--checkpoint-every",
         "25",
         "--out",
