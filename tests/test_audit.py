@@ -33,7 +33,9 @@ def test_a_right_step_passes(name):
 @pytest.mark.parametrize("name", names(cases.WRONG))
 def test_a_wrong_step_fails_one_check_and_is_told_why(name):
     make_step, failing, words = cases.WRONG[name]
-    report = audit(make_step)
+    # These mistakes do not depend on the replica count, and two replicas trace twice as fast.
+    alike = failing in ("penalty", "sign", "interpolation", "finite") and name != "mean_penalty"
+    report = audit(make_step, replicas=2 if alike else 4)
     assert report.failed == [failing], report
     check = report[failing]
     assert words in f"{check.measured} {check.fix}" and check.expected and check.fix
