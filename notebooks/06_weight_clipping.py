@@ -280,8 +280,8 @@ def draw_depth(clip_values, depth, gp_weight):
 widgets.show(draw_depth([0.1, 0.01], depth=12, gp_weight=0.1))
 
 # %% [markdown]
-# The shape is the paper's, and the sizes are close to the formula's. Clipped gradients explode or vanish, penalised ones hold, and clipped weights
-# pile up at the limit. Here most of them go to $+c$, which is how their signs line up.
+# The shape is the paper's, and the sizes are close to the formula's. Clipped gradients explode or vanish, penalised ones hold, and about a third of the clipped weights
+# pile up at the limit. In the saved run nearly all of those are at $+c$, which is how their signs line up.
 #
 # ## Explore
 
@@ -386,7 +386,8 @@ for name, settings in best.items():
         f", {last['clipped_share']:.0%} of weights at the limit" if name == "clipping" else ""
     )
     print(f"{name} ({labels[name]})")
-    print(f"  W = {np.round(finals[name], 2)}; slope {last['slope_mean']:,.1f}{at_the_limit}")
+    print(f"  W = {np.round(finals[name], 2)}")
+    print(f"  on the last seed: slope {last['slope_mean']:,.1f}{at_the_limit}")
 print(f"floor {quality.wasserstein_floor(ring, 1000):.2f}")
 
 # %% [markdown]

@@ -220,11 +220,11 @@ panel
 #
 # ## A sweep, and a check on the sweep
 #
-# Sliders give you a feel for the settings. To choose, try a grid, with more than one seed in each cell. Steps of about three to ten
-# times are fine enough.
+# Sliders give you a feel for the settings. To choose, try a grid, with more than one seed in each cell. Neighbouring values can differ
+# by a factor of three to ten. We leave out λ = 10, which lost to 0.02 at the start of this lesson.
 #
-# A rate that is a little too high can ruin a run, and a long run has more chances to be ruined than these short ones. So we do not simply take the
-# best cell. We judge each cell by the worse of itself and its neighbour at the next rate up.
+# A rate that is a little too high can ruin a run, as it did in lesson 06's race. These short runs may all escape, but a long run has more chances to be ruined.
+# So we do not simply take the best cell. We judge each cell by the worse of itself and its neighbour at the next rate up, and put the winner in brackets.
 
 # %%
 weights, rates = [0.01, 0.1, 1], [0.002, 0.008, 0.032, 0.128]
@@ -262,7 +262,8 @@ print(f"λ = 10 at a rate of 1e-4: W = {default:.2f}")
 
 # %% [markdown]
 # The choice holds for this data and this budget. If its neighbours score about the same, trust the region and not the cell: in the saved run the
-# rate matters, and any of these three λ would do. If the scores are still improving at an edge of the grid, widen the grid.
+# rate matters, and any of these three λ would do. Its winner lies on an edge of the grid, but the order of the rows changes from one rate to the next, so
+# there is no trend to follow. When the scores do improve steadily towards an edge, widen the grid.
 #
 # λ has the units of $W$, because the slope depends on $W/\lambda$. The paper's 10 was chosen for images, which lie tens of units
 # apart; the ring is three units wide.

@@ -291,7 +291,8 @@ print_failures(second)
 #
 # We could return the share times $N$. But under `TPUStrategy`, Keras takes the first replica's value instead of the average, and we would see one shard's loss.
 # A `Mean` metric cures that, provided `model.metrics` holds exactly the names that `train_step` returns. `fit` then reads it over all replicas for
-# each epoch's history, and resets it. On a TPU the progress bar should still show the first replica. (We read this in Keras, and emulated it on CPU replicas.) This time we show the whole report.
+# each epoch's history, and resets it. We checked the history on CPU replicas, by making `fit` take the first replica's value. From reading Keras, we expect
+# the progress bar on a TPU still to show only the first replica. This time we show the whole report.
 
 
 # %%
@@ -314,7 +315,8 @@ third
 
 # %% [markdown]
 # Now `fit` on four replicas should learn what it learns on one device, and log losses of the same size. The two runs have different weights and
-# noise, so expect the curves to agree roughly, not point for point. The orange line is what the log would have shown without the last mend.
+# noise, so expect the curves to agree roughly, not point for point. Each point is the mean over an epoch, so the first differs from the single step's loss
+# that we printed at the start. The orange line is what the log would have shown without the last mend.
 
 # %% cellView="form" jupyter={"source_hidden": true}
 # @title Train on one device and on four replicas, and draw both
@@ -511,7 +513,7 @@ print(validation)
 # %% [markdown]
 # ## Checklist for production
 #
-# - The audit passes with your real networks and your logging, and runs in your CI. You have read its notes.
+# - The audit passes with your real networks and your logging, and runs in your CI. You have read `report.notes`, which lists doubts that fail no check.
 # - `validate` passes on the machine you will pay for, with the versions you have pinned.
 # - A few SGD steps of your real networks agree on one replica and on several, given the same examples, noise and mixes.
 # - The global batch divides by the replica count, and the last batch of an epoch is dropped or masked.

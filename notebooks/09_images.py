@@ -183,8 +183,8 @@ if USE_DRIVE:
 # `train_in_folder` trains to `config.steps`. It saves both networks, both optimizers and the history every 250 steps, and when you interrupt it: with the
 # stop button in Jupyter, or Runtime > Interrupt execution in Colab. If the folder already holds the run, it resumes.
 #
-# On a CPU we save time with half the usual batch, and networks half as wide. On an accelerator we train the full networks for longer,
-# in the mixed precision of [lesson 05](05_instability.ipynb). You may reconnect to another kind of device, so a saved run's own settings come first.
+# On a CPU we save time with half the usual batch, and networks half as wide. On an accelerator the cell asks for the full networks and more steps,
+# in the mixed precision of [lesson 05](05_instability.ipynb); we have not run it on one. You may reconnect to another kind of device, so a saved run's own settings come first.
 
 # %%
 if on_cpu:
@@ -293,8 +293,8 @@ right.legend()
 widgets.show(fig)
 
 # %% [markdown]
-# In the saved run every class appears, but the judge puts the samples far above its floor. A
-# longer run comes closer; `docs/measurements.md` in the project has one.
+# In the saved run every class appears, but the judge puts the samples far above its floor. The full networks, trained for longer
+# at the usual batch, come closer; `docs/measurements.md` in the project has such a run.
 #
 # A generator that copied its training set would pass both tests perfectly. So find each sample's nearest training image. A copy would lie at a distance
 # of almost 0. A few copies would not move the median, so look at the smallest distance too, and at the closest pairs themselves.
@@ -355,7 +355,7 @@ def pictures_along(start, end, scale):
     return on_the_host.generator(path.reshape(36, -1)).numpy().reshape(3, 12, *images.shape[1:])
 
 
-def walk(start=0, end=1, scale=1.0):
+def walk(start=2, end=3, scale=1.0):
     title = f"Three walks through the noise, at scale {scale:g}"
     fig, axes = plots.figure(title, height=2.7)
     fig.set_figwidth(9)
@@ -374,7 +374,7 @@ panel
 #
 # <details><summary>Answer</summary>
 #
-# No. The change is spread along the walk, so half-way you often see a blend that is neither thing. A continuous generator has to pass through such
+# No. The change is spread along the walk. When the two ends are different things, the middle is a blend that is neither. A continuous generator has to pass through such
 # pictures, as it had to leave points between the clusters of the ring.
 #
 # </details><br>
@@ -392,7 +392,8 @@ panel
 #
 # Set `MY_FOLDER` to a folder of pictures. Sub-folders, mixed sizes and formats are fine: each picture is
 # turned upright, cropped about its centre and resized. A few thousand is a reasonable start. Left as it
-# is, the cell tries the same code for ten steps on a folder that it makes, so expect its fakes to be noise.
+# is, the cell tries the same code for ten steps on a folder that it makes, so expect its fakes to be noise. Your pictures get the settings in
+# `new_run`, which on a CPU are small. For better pictures, raise its `width` and `steps`.
 #
 # `ImageJudge` needs class labels. Without them you still have `diagnose`, the held-out gap, `quality.nearest`
 # and your eyes.

@@ -158,7 +158,8 @@ class _Device:
         """Under the right noise, a mean of n draws has a standard deviation of 1 / sqrt(n)."""
         history = trainer.history
         scaled = history["noise_mean"] * np.sqrt(self.size * steps_in_rows)
-        ratios = [("steps", half.std()) for half in np.array_split(scaled, 2)]
+        early, late = np.array_split(scaled, 2)
+        ratios = [("early steps", early.std()), ("late steps", late.std())]
         if self.replicas > 1:
             spread = history["noise_spread"].mean() * math.sqrt(self.size / self.replicas)
             ratios.append(("replicas", spread))
