@@ -223,7 +223,7 @@ panel
 # Sliders give you a feel for the settings. To choose, try a grid, with more than one seed in each cell. Neighbouring values can differ
 # by a factor of three to ten. We leave out λ = 10, which lost to 0.02 at the start of this lesson.
 #
-# A rate that is a little too high can ruin a run, as it did in lesson 06's race. These short runs may all escape, but a long run has more chances to be ruined.
+# A rate that is too high can ruin a run, as it did in lesson 06's race. These short runs may all escape, but a long run has more chances to be ruined.
 # So we do not simply take the best cell. We judge each cell by the worse of itself and its neighbour at the next rate up, and put the winner in brackets.
 
 # %%

@@ -331,6 +331,7 @@ chart.plot(epochs, logs["one device"], label="one device", color="#BBBBBB", line
 chart.plot(epochs, logs["four replicas"], label="four replicas", **plots.RIGHT)
 chart.plot(epochs, logs["four replicas"] / 4, label="the same, divided by 4", **plots.WRONG[0])
 chart.set(xlabel="epoch of 100 steps", ylabel="logged critic loss")
+chart.locator_params(axis="y", nbins=4)  # wider tick labels would push the axis's name out of view
 chart.legend(fontsize="small")
 distances = {}
 for axes, (name, model) in zip(pictures, ported.items(), strict=True):
@@ -358,7 +359,8 @@ class WrongAxis(Ported):
 
 # %% [markdown]
 # On an 8 × 8 image, `axis=1` sums down each column, and gives eight norms. The penalty then holds a typical *column's* slope to 1. The true slope
-# adds the squares of all eight, so it comes out at about $\sqrt{8} \approx 2.8$ times what the penalty sees. Training goes on without complaint, with a steeper critic than you asked for.
+# adds the squares of all eight, so it is $\sqrt{8} \approx 2.8$ times what the penalty sees if the columns are equally steep, and more if they are not.
+# The ratio between the two critics below therefore varies from run to run. Training goes on without complaint, with a steeper critic than you asked for.
 
 
 # %% cellView="form" jupyter={"source_hidden": true}
