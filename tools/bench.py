@@ -163,7 +163,18 @@ def standalone_runner(strategy: Any) -> Callable[[int], object]:
 def own_loop() -> Rows:
     runners = [standalone_runner(make(1)) for make in (xla_strategy, cpu_strategy)]
     name = "standalone.py's steps per second, one XLA CPU device against one CPU replica"
-    yield name, against_baseline(*rates(runners, 300))
+    with mock.patch.object(State, "launch", autospec=True, side_effect=State.launch) as seen:
+        runners[0](25)
+    _, program, inputs = seen.call_args.args
+    launch, _ = program.compiled(*(value.shape for value in inputs))
+
+    def launches_alone(count: int) -> None:
+        for _ in range(count):
+            launch(inputs)[0].block_until_ready()
+
+    whole, on_cpu, alone = rates([*runners, launches_alone], 300)
+    yield name, against_baseline(whole, on_cpu)
+    yield "Its launches alone, with nothing sent or fetched", against_baseline(alone, on_cpu)
 
 
 def profile() -> Rows:
