@@ -20,9 +20,9 @@ lint: .venv/ready
 	$(BIN)/mypy
 
 check: lint ## Lint, types and the quick tests
-	$(BIN)/$(PYTEST) -m "not slow"
+	$(BIN)/$(PYTEST) -m "not slow and not medium"
 
-test: lint ## Those, and every lesson under nbval
+test: lint ## Those, the medium tests, and every lesson under nbval
 	$(BIN)/$(PYTEST) $(NBVAL) $(CLAIMS) -m "not slow" tests notebooks
 
 # The claims run in each lesson's own kernel, so asking for them here runs no lesson twice.

@@ -21,6 +21,7 @@ def audit(code):
     )
 
 
+@pytest.mark.medium
 def test_the_step_passes_every_check_that_applies():
     report = audit(CODE)
     assert report.ok and report["logged_loss"].status == "pass", report

@@ -10,7 +10,9 @@ from tutorial_lib import faults
 from tutorial_lib.audit import _tpu_trace, audit_step
 from tutorial_lib.report import NOT_CHECKED, PASS
 
-QUICK = {"plain", "keras_model", "mean_penalty", "other_latent_dim", "op_seed"}
+# The cases that are not slow.
+MARKS = dict.fromkeys(["plain", "mean_penalty", "other_latent_dim"], ())
+MARKS |= dict.fromkeys(["keras_model", "op_seed"], pytest.mark.medium)
 
 
 def audit(make_step, shape=cases.SHAPE, **options):
@@ -18,7 +20,7 @@ def audit(make_step, shape=cases.SHAPE, **options):
 
 
 def names(table):
-    return [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in table]
+    return [pytest.param(name, marks=MARKS.get(name, pytest.mark.slow)) for name in table]
 
 
 @pytest.mark.parametrize("name", names(cases.RIGHT))

@@ -158,7 +158,11 @@ def test_a_restarted_kernel_installs_nothing_again(machine):
     ("step", "why"),
     [
         (SEGFAULT, "crashed (SIGSEGV)"),
-        ("print('last words', flush=True); import time; time.sleep(60)", "no answer in 3 seconds"),
+        pytest.param(
+            "print('last words', flush=True); import time; time.sleep(60)",
+            "no answer in 3 seconds",
+            marks=pytest.mark.medium,
+        ),
         ("print('last words'); raise OSError('chip is busy')", "chip is busy"),
     ],
 )

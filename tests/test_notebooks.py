@@ -106,6 +106,7 @@ def test_each_thing_to_try_has_a_folded_answer_and_a_claim(lesson):
     assert sum(isinstance(node, ast.Assert) for node in ast.walk(ast.parse(code))) >= len(after)
 
 
+@pytest.mark.medium
 def test_each_exercise_waits_to_be_attempted_and_its_solution_passes(lesson, capsys):
     cells = tagged(lesson, "exercise")
     assert cells and all("not attempted" in cell.outputs[0].text for cell in cells)

@@ -97,6 +97,7 @@ def test_it_takes_the_steps_that_cpu_strategy_takes(replicas, config, data, part
         np.testing.assert_allclose(history[name], column, rtol=1e-3, atol=1e-5, err_msg=name)
 
 
+@pytest.mark.medium
 def test_a_chunk_is_one_launch_and_a_slider_compiles_nothing(monkeypatch):
     loads, launches, sent, load, put = [], [], [], _jax.load, _jax.put
 
@@ -166,6 +167,7 @@ def test_bfloat16_and_dropout_train_and_stay_in_sync(precision, parts):
     assert np.abs(flat_weights(trainer.critic) - before).max() > 0.01
 
 
+@pytest.mark.medium
 def test_a_step_can_keep_a_metric_and_a_variable_of_the_first_replica():
     def after_three_steps(strategy):
         with strategy.scope():

@@ -203,6 +203,7 @@ def test_none_and_bfloat16_come_back_and_python_arguments_are_told_apart():
     assert tf.function(lambda: strategy.run(lambda: None))() is None
 
 
+@pytest.mark.medium
 @on_1_and_slowly_8
 def test_keras_fits_evaluates_and_predicts(replicas):
     def program(strategy):
