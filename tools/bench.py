@@ -104,6 +104,7 @@ def toy() -> Rows:
 
 
 def by_hand() -> Rows:
+    xla_strategy(8)  # JAX fixes its device count when it starts, and a later part needs eight
     runners = [trainer_runner(cpu_strategy(1), TOY, RING), jax_runner(TOY, RING)]
     yield "Toy steps per second, 1 replica, against JAX", against_baseline(*rates(runners, 500))
 
