@@ -1,5 +1,8 @@
 """Ordinary tf.distribute programs under xla_strategy on XLA's CPU devices, and cpu_strategy."""
 
+import functools
+import gc
+
 import keras
 import numpy as np
 import pytest
@@ -280,6 +283,107 @@ def test_a_step_is_compiled_once_for_each_shape_and_the_weights_are_sent_once(mo
         standalone.make_loop(strategy, step)(iterator, 2)  # a new trace each time
         assert _jax.load.cache_info().misses == compiled
     assert sent.count((3, 8)) == 2  # the first layer's kernel, and its momentum
+
+
+@on_1_and_8
+def test_arrays_that_come_back_column_by_column_are_read_right(replicas, monkeypatch):
+    def program(strategy):
+        step, model, _, _ = regression(strategy)
+        dataset = strategy.experimental_distribute_dataset(batches(drop_remainder=True))
+        standalone.make_loop(strategy, step)(iter(dataset), tf.constant(3))
+        return flat_weights(model)
+
+    def by_columns(*arguments, fetch=_jax.fetch):  # a chip chooses its layouts, and a CPU does not
+        return [[np.array(x, order="F") for x in each] for each in fetch(*arguments)]
+
+    monkeypatch.setattr(_jax, "fetch", by_columns)
+    agree(program, replicas)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda v: v.assign(v + 1),
+        lambda v: v.assign_add(tf.ones(4)),
+        lambda v: v[1].assign(7.0),
+        lambda v: v.scatter_add(tf.IndexedSlices([5.0], [2])),
+        lambda v: v.scatter_nd_update([[3]], [9.0]),
+        lambda v: tf.raw_ops.ResourceApplyGradientDescent(var=v.handle, alpha=0.5, delta=v),
+    ],
+)
+@pytest.mark.parametrize(
+    "wrap", [lambda f: f, tf.function, functools.partial(tf.function, jit_compile=True)]
+)
+def test_every_change_that_the_host_makes_between_steps_reaches_the_core(change, wrap, monkeypatch):
+    def program(strategy):
+        variable = tf.Variable([1.0, 2.0, 3.0, 4.0])
+        step = tf.function(lambda: strategy.run(lambda: variable.assign(2 * variable)))
+        on_host = wrap(lambda: (change(variable), None)[1])
+        for _ in range(3):
+            step(), step(), on_host()
+        return variable.numpy()
+
+    def apart(array):
+        """A chip's array is not the host's. This one is aligned, so TensorFlow uses it as it is."""
+        room = np.empty(array.nbytes + 64, np.uint8)
+        start = -room.ctypes.data % 64
+        copy = room[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+        copy[...] = array
+        return copy
+
+    fetch = _jax.fetch
+    monkeypatch.setattr(_jax, "fetch", lambda *args: [[*map(apart, x)] for x in fetch(*args)])
+    np.testing.assert_array_equal(program(xla_strategy(1)), program(tf.distribute.get_strategy()))
+
+
+def test_a_traced_loop_survives_garbage_collection():
+    strategy = xla_strategy(1)
+    with strategy.scope():
+        total = tf.Variable(0.0)
+
+    @tf.function
+    def loop():
+        for number in tf.range(4.0):
+            if number > 1:
+                strategy.run(lambda x: total.assign_add(x), (number,))
+
+    loop()
+    gc.collect()
+    loop()
+    assert total == 2 * (2 + 3)
+
+
+def test_after_an_interrupted_step_any_step_goes_on_from_the_hosts_values(monkeypatch):
+    strategy, fetch = xla_strategy(2), _jax.fetch
+    with strategy.scope():
+        first, second = tf.Variable(1.0), tf.Variable(10.0)
+
+    def double(variable):
+        variable.assign(2 * variable)
+
+    def interrupted(arrays, every):
+        if arrays:
+            raise KeyboardInterrupt
+        return fetch(arrays, every)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(_jax, "fetch", interrupted)
+        strategy.run(double, (first,))
+    strategy.run(double, (second,))
+    assert (first.numpy(), second.numpy()) == (1, 20)
+    strategy.run(double, (first,))
+    assert first.numpy() == 2
+
+
+def test_a_captured_tensor_is_sent_again_when_only_its_shape_has_changed():
+    strategy = xla_strategy(1)
+
+    @tf.function(input_signature=[tf.TensorSpec([None, None])])
+    def sum_of_the_first_row(table):
+        return strategy.run(lambda: tf.reduce_sum(table[0]))
+
+    assert sum_of_the_first_row(tf.ones((2, 3))) == 3
+    assert sum_of_the_first_row(tf.ones((3, 2))) == 2
 
 
 def test_a_batch_that_does_not_divide_says_what_to_do_and_changes_nothing():

@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.experimental
 import numpy as np
 from jax.extend import backend, mlir
+from jax.sharding import SingleDeviceSharding
 from jaxlib.mlir.dialects import stablehlo
+from jaxlib.xla_client import array_result_handler, batched_device_put
 
 Cores = tuple[Any, ...]
 _MOST_INPUTS = 2_000  # that a TPU takes one by one; JAX itself passes more as a single tuple
-_enable_x64 = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]
 
 
 def devices(cpus: int) -> tuple[str, list[Any]]:
@@ -47,23 +47,27 @@ def load(hlo: bytes, cores: Cores, inputs: int) -> Callable[[list[Any]], list[An
     options = backend.get_compile_options(len(cores), 1, np.array([[core.id] for core in cores]))
     options.parameter_is_tupled_arguments = inputs > _MOST_INPUTS
     executable = cores[0].client.compile_and_load(portable(hlo), list(cores), options)
+    handlers: list[Any] = []  # made by the first launch, they wrap later ones' outputs quickly
 
     def launch(inputs: list[Any]) -> list[Any]:
-        outputs = executable.execute_sharded(inputs).disassemble_into_single_device_arrays()
-        return [_joined(each, cores) for each in outputs]
+        outputs = executable.execute_sharded(inputs)
+        if handlers:
+            return list(outputs.consume_with_handlers(handlers))
+        arrays = [_joined(each, cores) for each in outputs.disassemble_into_single_device_arrays()]
+        handlers[:] = [array_result_handler(a.aval, a.sharding, True, True) for a in arrays]
+        return arrays
 
     return launch
 
 
 def put(values: Sequence[np.ndarray], cores: Cores) -> Any:
     """Send each core its value. They must all have one shape."""
-    with _enable_x64(True):  # a step count is an int64, which JAX would otherwise narrow
-        # Copies, because the runtime may go on reading an array that its owner then changes.
-        return _joined(jax.device_put([np.array(value) for value in values], list(cores)), cores)
-
-
-def is_put(value: object) -> bool:
-    return isinstance(value, jax.Array)
+    kind = jax.core.ShapedArray(values[0].shape, values[0].dtype)
+    # jax.device_put's own last step, without its narrowing of an int64 such as a step count.
+    send = functools.partial(batched_device_put, kind, enable_x64=True)
+    # Copies, because the runtime may go on reading an array that its owner then changes.
+    pairs = zip(map(np.array, values), cores, strict=True)
+    return _joined([send(SingleDeviceSharding(c), [copy], [c]) for copy, c in pairs], cores)
 
 
 def fetch(arrays: list[Any], from_every_core: list[bool]) -> list[list[np.ndarray]]:
@@ -75,7 +79,7 @@ def fetch(arrays: list[Any], from_every_core: list[bool]) -> list[list[np.ndarra
 
 
 def _copies(array: Any, every: bool) -> list[Any]:
-    if isinstance(array.sharding, jax.sharding.SingleDeviceSharding):
+    if isinstance(array.sharding, SingleDeviceSharding):
         return [array]
     return [shard.data for shard in array.addressable_shards[: None if every else 1]]
 

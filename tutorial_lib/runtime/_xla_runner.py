@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from jax import Array
 
 from tutorial_lib.runtime import _jax, _xla
 from tutorial_lib.runtime._runner import Runner
@@ -20,19 +21,19 @@ class XlaRunner(Runner):
     def compile(self, function: Callable[..., Any], signature: list[Any]) -> Any:
         programs: dict[tuple[Any, ...], Program] = {}
 
-        def call(*arguments: Any) -> Any:
-            inputs = [a if _jax.is_put(a) else self.keep(a) for a in tf.nest.flatten(arguments)]
+        def call(*args: Any) -> Any:
+            inputs = [a if isinstance(a, Array) else self.keep(a) for a in tf.nest.flatten(args)]
             shapes = tuple(value.shape for value in inputs)
             if shapes not in programs:
                 traced = self.strategy.trace(
-                    lambda *flat: function(*tf.nest.pack_sequence_as(arguments, flat)),
+                    lambda *flat: function(*tf.nest.pack_sequence_as(args, flat)),
                     [tf.TensorSpec(value.shape, value.dtype) for value in inputs],
                 )
                 if len(self._cores) > 1 and any(map(_is_stray_metric, traced.variables)):
                     raise _xla.out_of_scope()
                 programs[shapes] = Program(traced, self._cores)
-            traced = programs[shapes].traced
-            inputs += map(self._on_cores, traced.captured_inputs)
+            traced, captured = programs[shapes].traced, programs[shapes].captured
+            inputs += map(self._on_cores, captured, captured.values())
             results = self._state.launch(programs[shapes], inputs, every_core=False)
             return tf.nest.pack_sequence_as(traced.structured_outputs, [r[0] for r in results])
 
@@ -57,7 +58,8 @@ class XlaRunner(Runner):
 
     def to_host(self) -> None:
         try:
-            self._state.hand_back(_xla.assign)
+            for key, value in self._state.hand_back():
+                _xla.assign(self._state.captured[key], value)
         except KeyboardInterrupt:  # finish first, or the host would hold parts of two steps
             self.to_host()
             raise
@@ -65,11 +67,10 @@ class XlaRunner(Runner):
     def forget(self) -> None:
         self._state = State(self._cores)
 
-    def _on_cores(self, captured: tf.Tensor) -> Any:
-        newer = self._state.ahead(captured)
-        if newer is not None:
+    def _on_cores(self, key: int, captured: tf.Tensor) -> Any:
+        if (newer := self._state.ahead(key)) is not None:
             return newer
-        return self._state.send(captured, np.asarray(_xla.read(captured).numpy()))
+        return self._state.send(key, captured, np.asarray(_xla.read(captured).numpy()))
 
 
 def _is_stray_metric(variable: tf.Variable) -> bool:

@@ -84,8 +84,7 @@ class XlaStrategy(_xla.Strategy):
                 outputs = on_host(*(np.asarray(x.numpy()) for x in inputs + values))
             else:
                 types = [x.dtype for x in [*traced.outputs, *(old for _, old in variables)]]
-                outputs = tf.numpy_function(on_host, inputs + values, types) if types else []
-            outputs = tf.nest.flatten(outputs)
+                outputs = _xla.call_host(on_host, inputs + values, types) if types else []
             for (handle, _), new in zip(variables, outputs[len(traced.outputs) :], strict=True):
                 _xla.assign(handle, new)
 
@@ -101,23 +100,23 @@ class XlaStrategy(_xla.Strategy):
 
     def _check(self, program: Program, *shapes: tuple[int, ...]) -> None:
         written = program.compiled(*shapes)[1]
-        if len(self.cores) > 1 and any(_xla.on_read(handle) is None for handle in written):
+        if len(self.cores) > 1 and any(_xla.on_read(program.captured[k]) is None for k in written):
             raise _xla.out_of_scope()
 
     def _on_host(self, program: Program, arguments: int, *flat: np.ndarray) -> list[np.ndarray]:
         """From shards and captured values, to the replicas' results and all variables' values."""
-        replicas, captured = len(self.cores), program.traced.captured_inputs
+        replicas, captured = len(self.cores), program.captured
         shards = [flat[i * replicas : (i + 1) * replicas] for i in range(arguments)]
         values = flat[arguments * replicas :]
         if replicas > 1:
             for each in shards:
                 self._one_spec(list(each))
-        self._check(program, *(each[0].shape for each in shards), *(v.shape for v in values))
-        pairs = zip(captured, values, strict=True)
-        news = {_xla.key(handle): old for handle, old in pairs if handle.dtype is tf.resource}
+        self._check(program, *[each[0].shape for each in shards], *[v.shape for v in values])
+        news = dict(zip(captured, values, strict=True))
         with self._lock:
-            inputs = [_jax.put(each, self.cores) for each in shards]
-            inputs += map(self._state.send, captured, values)
-            results = self._state.launch(program, inputs, every_core=True)
-            self._state.hand_back(lambda handle, new: news.update({_xla.key(handle): new}))
-        return [*map(np.stack, results), *news.values()]
+            sent = [_jax.put(each, self.cores) for each in shards]
+            # Nothing here holds on to the old copies, so they are freed while the cores work.
+            kept = map(self._state.send, captured, captured.values(), values)
+            results = self._state.launch(program, [*sent, *kept], every_core=True)
+            news.update(self._state.hand_back())
+        return [*map(np.stack, results), *[news[key] for key in program.variables]]
