@@ -8,10 +8,10 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax._src.interpreters.pxla import global_aval_to_result_handler
 from jax.extend import backend, mlir
-from jax.sharding import SingleDeviceSharding
 from jaxlib.mlir.dialects import stablehlo
-from jaxlib.xla_client import array_result_handler, batched_device_put
+from jaxlib.xla_client import SingleDeviceSharding, batched_device_put
 
 Cores = tuple[Any, ...]
 _MOST_INPUTS = 2_000  # that a TPU takes one by one; JAX itself passes more as a single tuple
@@ -54,7 +54,7 @@ def load(hlo: bytes, cores: Cores, inputs: int) -> Callable[[list[Any]], list[An
         if handlers:
             return list(outputs.consume_with_handlers(handlers))
         arrays = [_joined(each, cores) for each in outputs.disassemble_into_single_device_arrays()]
-        handlers[:] = [array_result_handler(a.aval, a.sharding, True, True) for a in arrays]
+        handlers[:] = [global_aval_to_result_handler(a.aval, a.sharding, True) for a in arrays]
         return arrays
 
     return launch
