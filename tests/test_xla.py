@@ -133,6 +133,19 @@ def test_a_chunk_is_one_launch_and_a_slider_compiles_nothing(monkeypatch):
         assert len(loads) == count
 
 
+def test_images_stay_on_the_cores_as_rows_and_nothing_is_partitioned(monkeypatch):
+    sent, options, put, make = [], [], _jax.put, _jax.backend.get_compile_options
+    monkeypatch.setattr(_jax, "put", lambda each, c: sent.append(each[0].shape) or put(each, c))
+    monkeypatch.setattr(
+        _jax.backend, "get_compile_options", lambda *a: options.append(make(*a)) or options[-1]
+    )
+    _jax.load.cache_clear()
+    Trainer(xla_strategy(2), SMALL, IMAGES).sample(1)
+    assert (60, 9 * 6 * 2) in sent and IMAGES.shape not in sent
+    (build,) = (each.executable_build_options for each in options)
+    assert not build.use_spmd_partitioning and not build.use_shardy_partitioner
+
+
 def test_weights_assigned_on_the_host_reach_the_device():
     trainer = Trainer(xla_strategy(2), SMALL.replace(generator_rate_factor=0), VECTORS)
     trainer.run(1)

@@ -2,7 +2,11 @@
 
 import functools
 import gc
+import signal
+import threading
+import weakref
 
+import jax
 import keras
 import numpy as np
 import pytest
@@ -12,7 +16,7 @@ from hypothesis import strategies as st
 
 from tests.helpers import flat_weights
 from tutorial_lib import standalone
-from tutorial_lib.runtime import _jax, cpu_strategy, xla_strategy
+from tutorial_lib.runtime import _jax, _xla, cpu_strategy, xla_strategy
 
 X = np.random.default_rng(0).normal(size=(64, 3)).astype(np.float32)
 Y = np.float32(X @ [[1], [-2], [0.5]])
@@ -155,13 +159,16 @@ def summed(value):
     return tf.distribute.get_replica_context().all_reduce("SUM", value)
 
 
+compiled_sum = tf.function(summed)
+
+
 @given(st.lists(st.integers(-(2**60), 2**60), min_size=3, max_size=3))
 def test_a_sum_of_long_integers_is_exact(numbers):
     strategy = xla_strategy(3)
     each = strategy.experimental_distribute_values_from_function(
         lambda context: tf.constant(numbers[context.replica_id_in_sync_group], tf.int64)
     )
-    totals = strategy.experimental_local_results(strategy.run(summed, (each,)))
+    totals = strategy.experimental_local_results(strategy.run(compiled_sum, (each,)))
     assert [int(total) for total in totals] == [sum(numbers)] * 3
 
 
@@ -351,6 +358,93 @@ def test_a_traced_loop_survives_garbage_collection():
     gc.collect()
     loop()
     assert total == 2 * (2 + 3)
+
+
+def test_a_loop_keeps_the_step_of_an_inner_function_that_is_gone():
+    strategy = xla_strategy(1)
+    with strategy.scope():
+        total = tf.Variable(0.0)
+    loop = tf.function(lambda: tf.function(lambda: strategy.run(lambda: total.assign_add(1.0)))())
+    for _ in range(3):
+        loop()
+        gc.collect()
+    assert total == 3
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+@pytest.mark.parametrize(("wrap", "expected"), [(lambda f: f, [1, 2, 6]), (tf.function, [1, 1, 6])])
+def test_a_python_value_that_changes_counts_as_it_does_on_cpu_replicas(replicas, wrap, expected):
+    """A plain step reads it in every call, and a tf.function only when it is traced."""
+
+    def program(strategy):
+        settings, seen = {}, []
+        step = wrap(lambda x, factor: x * factor * settings["weight"])
+        for settings["weight"], factor in ((1.0, 1), (2.0, 1), (2.0, 3)):
+            result = strategy.run(step, (tf.constant(1.0), factor))
+            seen.append(strategy.experimental_local_results(result)[-1])
+        return seen
+
+    assert agree(program, replicas) == expected
+
+
+def test_tracing_in_every_call_is_warned_of_once_and_a_tf_function_is_traced_once(recwarn):
+    strategy, traces = xla_strategy(1), []
+
+    def step(x):
+        traces.append(x)
+        return 2 * x
+
+    compiled = tf.function(step)
+    assert [strategy.run(compiled, (tf.constant(n),)) for n in range(7)] == [*range(0, 14, 2)]
+    assert len(traces) == 1 and not recwarn
+    for n in range(7):
+        strategy.run(step, (tf.constant(n),))
+    (warning,) = recwarn
+    assert "Put @tf.function on the step" in str(warning.message) and warning.filename == __file__
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda strategy, step: strategy.run(step),
+        lambda strategy, step: strategy.run(tf.function(step)),
+        lambda strategy, step: tf.function(lambda: strategy.run(step))(),
+    ],
+    ids=["plain", "compiled step", "compiled loop"],
+)
+def test_a_step_that_is_gone_frees_its_variables_on_the_host_and_on_the_cores(call):
+    strategy, shape = xla_strategy(2), (7, 13, 3)
+
+    def on_cores():
+        return [array for array in jax.live_arrays() if array.shape == shape]
+
+    def train():
+        with strategy.scope():
+            weight = tf.Variable(tf.ones(shape))
+        call(strategy, lambda: tf.reduce_sum(weight.assign(2 * weight)))
+        assert on_cores()
+        return weakref.ref(weight.handle)
+
+    handle = train()
+    for _ in range(3):  # a tf.function goes in one pass, and what it traced in the next
+        gc.collect()
+    assert handle() is None and not on_cores()
+
+
+def test_an_interrupt_while_a_program_is_written_leaves_eager_execution_on(monkeypatch):
+    strategy, write, seen = xla_strategy(1), _xla.write, []
+
+    def interrupted(*arguments):
+        seen.append((threading.current_thread() is threading.main_thread(), tf.executing_eagerly()))
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return write(*arguments)
+
+    loop = tf.function(lambda x: strategy.run(tf.square, (x,)))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(_xla, "write", interrupted)
+        loop(tf.constant(3.0))
+    assert seen == [(False, True)]  # Python raises an interrupt only in the main thread
+    assert tf.executing_eagerly() and loop(tf.constant(3.0)) == 9
 
 
 def test_after_an_interrupted_step_any_step_goes_on_from_the_hosts_values(monkeypatch):

@@ -25,6 +25,8 @@ def compile_for(devices: list[Any], job: dict[str, Any]) -> tuple[int, float, in
     options = backend.get_compile_options(len(devices), 1, assignment)
     program = job["program"]
     if job.get("hlo"):  # as xla_strategy does it
+        options.executable_build_options.use_spmd_partitioning = False
+        options.executable_build_options.use_shardy_partitioner = False
         program = mlir.hlo_to_stablehlo(bytes.fromhex(program))
     compiled = devices[0].client.compile(program, xla_client.DeviceList(tuple(devices)), options)
     memory = compiled.get_compiled_memory_stats()

@@ -7,14 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.experimental
 import numpy as np
-from jax._src.interpreters.pxla import global_aval_to_result_handler
 from jax.extend import backend, mlir
 from jaxlib.mlir.dialects import stablehlo
-from jaxlib.xla_client import SingleDeviceSharding, batched_device_put
 
 Cores = tuple[Any, ...]
 _MOST_INPUTS = 2_000  # that a TPU takes one by one; JAX itself passes more as a single tuple
+# It was still experimental in jax 0.7.2.
+_enable_x64 = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]
 
 
 def devices(cpus: int) -> tuple[str, list[Any]]:
@@ -46,42 +47,33 @@ def load(hlo: bytes, cores: Cores, inputs: int) -> Callable[[list[Any]], list[An
     """Compile a program. The result launches it once, on every core, with arrays from `put`."""
     options = backend.get_compile_options(len(cores), 1, np.array([[core.id] for core in cores]))
     options.parameter_is_tupled_arguments = inputs > _MOST_INPUTS
+    # It is already one core's program, so the compiler has nothing to divide between the cores.
+    options.executable_build_options.use_spmd_partitioning = False
+    options.executable_build_options.use_shardy_partitioner = False
     executable = cores[0].client.compile_and_load(portable(hlo), list(cores), options)
-    handlers: list[Any] = []  # made by the first launch, they wrap later ones' outputs quickly
 
     def launch(inputs: list[Any]) -> list[Any]:
-        outputs = executable.execute_sharded(inputs)
-        if handlers:
-            return list(outputs.consume_with_handlers(handlers))
-        arrays = [_joined(each, cores) for each in outputs.disassemble_into_single_device_arrays()]
-        handlers[:] = [global_aval_to_result_handler(a.aval, a.sharding, True) for a in arrays]
-        return arrays
+        outputs = executable.execute_sharded(inputs).disassemble_into_single_device_arrays()
+        return [_joined(each, cores) for each in outputs]
 
     return launch
 
 
 def put(values: Sequence[np.ndarray], cores: Cores) -> Any:
     """Send each core its value. They must all have one shape."""
-    kind = jax.core.ShapedArray(values[0].shape, values[0].dtype)
-    # jax.device_put's own last step, without its narrowing of an int64 such as a step count.
-    send = functools.partial(batched_device_put, kind, enable_x64=True)
     # Copies, because the runtime may go on reading an array that its owner then changes.
-    pairs = zip(map(np.array, values), cores, strict=True)
-    return _joined([send(SingleDeviceSharding(c), [copy], [c]) for copy, c in pairs], cores)
+    copies = [np.array(value) for value in values]
+    with _enable_x64(True):  # a step count is an int64, which JAX would otherwise narrow
+        return _joined(jax.device_put(copies, list(cores)), cores)
 
 
 def fetch(arrays: list[Any], from_every_core: list[bool]) -> list[list[np.ndarray]]:
     """Wait for these arrays, and fetch each one's copies: every core's, or only the first's."""
-    pieces = [_copies(array, every) for array, every in zip(arrays, from_every_core, strict=True)]
-    for piece in (piece for each in pieces for piece in each):
-        piece._copy_single_device_array_to_host_async()  # so that the transfers overlap
-    return [[piece._single_device_array_to_np_array_did_copy()[0] for piece in x] for x in pieces]
-
-
-def _copies(array: Any, every: bool) -> list[Any]:
-    if isinstance(array.sharding, SingleDeviceSharding):
-        return [array]
-    return [shard.data for shard in array.addressable_shards[: None if every else 1]]
+    pieces = [
+        [shard.data for shard in array.addressable_shards[: None if every else 1]]
+        for array, every in zip(arrays, from_every_core, strict=True)
+    ]
+    return list(jax.device_get(pieces))
 
 
 def _joined(each: list[Any], cores: Cores) -> Any:

@@ -15,12 +15,10 @@ from tensorflow.compiler.xla.service.hlo_pb2 import HloModuleProto
 from tensorflow.python.distribute import distribute_utils, input_lib
 from tensorflow.python.distribute.one_device_strategy import OneDeviceExtended
 from tensorflow.python.eager import context
-from tensorflow.python.ops import script_ops
 
 regroup = distribute_utils.regroup  # from each replica's structure to one of PerReplica values
 _Aggregation = tf.VariableAggregation
 _HOST = "/job:localhost/replica:0/task:0/device:CPU:0"
-_PLAIN_ITERATOR = tf.distribute.InputOptions(False, tf.distribute.InputReplicationMode.PER_REPLICA)
 _UPDATES = "assign assign_add assign_sub scatter_add scatter_sub scatter_update"
 
 
@@ -70,9 +68,10 @@ def write(traced: Any, specs: list[tf.TensorSpec]) -> tuple[bytes, list[int]]:
     """XLA's program, for arguments and then captured tensors of these shapes.
 
     It gives the results, and then new values for the captured variables whose places are listed.
+    Call it outside any graph.
     """
     count = len(specs) - len(traced.captured_inputs)
-    with tf.init_scope():
+    with tf.device("CPU:0"):
         captured = [
             tf.zeros(spec.shape, spec.dtype) if tf.is_symbolic_tensor(tensor) else tensor
             for tensor, spec in zip(traced.captured_inputs, specs[count:], strict=True)
@@ -119,23 +118,6 @@ def read(captured: tf.Tensor) -> tf.Tensor:
 
 def assign(handle: tf.Tensor, value: Any) -> None:
     tf.raw_ops.AssignVariableOp(resource=handle, value=value)
-
-
-class _Callback(script_ops.EagerFunc):
-    def __call__(self, device: str, token: str, arrays: Any) -> Any:
-        return self._func(*arrays)
-
-
-def call_host(function: Callable[..., Any], inputs: list[tf.Tensor], types: list[Any]) -> Any:
-    """As tf.numpy_function, which is slower because it parses NumPy's version for every result."""
-    graph, callback = tf.compat.v1.get_default_graph(), _Callback(function, types, False)
-    graph._py_funcs_used_in_graph = [*getattr(graph, "_py_funcs_used_in_graph", []), callback]
-    return tf.raw_ops.PyFunc(input=inputs, token=script_ops._py_funcs.insert(callback), Tout=types)
-
-
-def key(captured: tf.Tensor) -> int:
-    """A number of its own for each captured tensor. It is far quicker to hash than `ref()`."""
-    return int(captured._id)
 
 
 def on_read(captured: tf.Tensor) -> Any:
@@ -214,8 +196,7 @@ class _Extended(OneDeviceExtended):
             if spec.shape.rank and (spec.shape[0] or 0) % replicas:
                 raise uneven(f"batches of {spec.shape[0]}", replicas)
         workers, strategy = self._input_workers_with_options(), self._container_strategy()
-        plain = _PLAIN_ITERATOR if replicas == 1 else None  # it is quicker, but serves only one
-        return input_lib.DistributedDataset(workers, strategy, dataset, replicas, options=plain)
+        return input_lib.DistributedDataset(workers, strategy, dataset, replicas)
 
     def _distribute_datasets_from_function(self, dataset_fn: Any, options: Any) -> Any:
         workers, strategy = self._input_workers_with_options(), self._container_strategy()

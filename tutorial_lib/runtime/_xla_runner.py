@@ -17,6 +17,7 @@ class XlaRunner(Runner):
         super().__init__(strategy)
         self._cores = strategy.cores
         self._state = State(self._cores)
+        self._sent: dict[int, tf.Tensor] = {}
 
     def compile(self, function: Callable[..., Any], signature: list[Any]) -> Any:
         programs: dict[tuple[Any, ...], Program] = {}
@@ -32,10 +33,11 @@ class XlaRunner(Runner):
                 if len(self._cores) > 1 and any(map(_is_stray_metric, traced.variables)):
                     raise _xla.out_of_scope()
                 programs[shapes] = Program(traced, self._cores)
-            traced, captured = programs[shapes].traced, programs[shapes].captured
-            inputs += map(self._on_cores, captured, captured.values())
-            results = self._state.launch(programs[shapes], inputs, every_core=False)
-            return tf.nest.pack_sequence_as(traced.structured_outputs, [r[0] for r in results])
+            program = programs[shapes]
+            inputs += map(self._on_cores, program.captured)
+            results = self._state.launch(program, inputs, every_core=False)
+            first = [each[0] for each in results]
+            return tf.nest.pack_sequence_as(program.traced.structured_outputs, first)
 
         return call
 
@@ -58,19 +60,21 @@ class XlaRunner(Runner):
 
     def to_host(self) -> None:
         try:
-            for key, value in self._state.hand_back():
-                _xla.assign(self._state.captured[key], value)
+            for handle, value in self._state.hand_back(self._sent.values()):
+                _xla.assign(handle, value)
         except KeyboardInterrupt:  # finish first, or the host would hold parts of two steps
             self.to_host()
             raise
 
     def forget(self) -> None:
-        self._state = State(self._cores)
+        self._state.clear()
+        self._sent.clear()
 
-    def _on_cores(self, key: int, captured: tf.Tensor) -> Any:
-        if (newer := self._state.ahead(key)) is not None:
+    def _on_cores(self, captured: tf.Tensor) -> Any:
+        if (newer := self._state.ahead(captured)) is not None:
             return newer
-        return self._state.send(key, captured, np.asarray(_xla.read(captured).numpy()))
+        self._sent[id(captured)] = captured
+        return self._state.send(captured, np.asarray(_xla.read(captured).numpy()))
 
 
 def _is_stray_metric(variable: tf.Variable) -> bool:

@@ -5,8 +5,11 @@ variables, launch on every core, assign the new values. So TensorFlow's variable
 date, and loops, metrics, checkpoints and `fit` work as they do under any strategy.
 """
 
+import collections
 import functools
 import threading
+import warnings
+import weakref
 from typing import Any
 
 import numpy as np
@@ -16,6 +19,8 @@ from tutorial_lib.runtime import _jax, _xla
 from tutorial_lib.runtime._xla_launch import Program, State
 from tutorial_lib.runtime._xla_runner import XlaRunner
 
+_TRACES_BEFORE_A_WARNING = 5
+
 
 class XlaStrategy(_xla.Strategy):
     _runner_type = XlaRunner
@@ -24,14 +29,15 @@ class XlaStrategy(_xla.Strategy):
         super().__init__(device_type, len(cores))
         self.cores = cores
         self._state, self._lock = State(cores), threading.Lock()
-        self._eager: dict[Any, tuple[Program, Any]] = {}
+        self._programs: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
+        self._eager_traces: collections.Counter[Any] = collections.Counter()
 
     def __repr__(self) -> str:
         return f"JAX's runtime on {len(self.cores)} × {self.cores[0].device_kind}"
 
     @tf.autograph.experimental.do_not_convert
     def run(self, fn: Any, args: Any = (), kwargs: Any = None, options: Any = None) -> Any:
-        """As in any strategy. Even in eager code, `fn` is traced, once for each shape."""
+        """As in any strategy. In eager code, each call traces `fn`, unless it is a tf.function."""
         if self.extended.tracing or not isinstance(args, list | tuple):  # TensorFlow refuses those
             return super().run(fn, args, kwargs)
         tensors = tf.distribute.DistributedValues | tf.Tensor | np.ndarray | np.generic
@@ -52,14 +58,33 @@ class XlaStrategy(_xla.Strategy):
             my_args, my_kwargs, _ = tf.nest.pack_sequence_as(given, [*mine.values()])
             return _xla.Strategy.run(self, fn, my_args, my_kwargs)
 
+        def new_program() -> Program:
+            return Program(self.trace(on_replica, specs), self.cores)
+
         if not tf.executing_eagerly():
-            return self._call(Program(self.trace(on_replica, specs), self.cores), shards)
+            return self._call(new_program(), shards)
+        if not hasattr(fn, "get_concrete_function") or tf.config.functions_run_eagerly():
+            # Only a new trace can tell whether a Python value that it reads has changed.
+            self._count_eager_trace(fn)
+            return self._call(new_program(), shards)
         others = [None if place in shards else leaf for place, leaf in enumerate(leaves)]
         names = [repr(x) if isinstance(x, int | float | str) else id(x) for x in others]
-        key = fn, tuple(specs), repr(tf.nest.pack_sequence_as(given, names))
-        if key not in self._eager:  # `others` is kept, so that no new object takes one's id
-            self._eager[key] = Program(self.trace(on_replica, specs), self.cores), others
-        return self._call(self._eager[key][0], shards)
+        key = tuple(specs), repr(tf.nest.pack_sequence_as(given, names))
+        programs = self._programs.setdefault(fn, {})
+        if key not in programs:  # `others` is kept, so that no new object takes one's id
+            programs[key] = new_program(), others
+        return self._call(programs[key][0], shards)
+
+    def _count_eager_trace(self, fn: Any) -> None:
+        code = getattr(fn, "__code__", type(fn))
+        self._eager_traces[code] += 1
+        if self._eager_traces[code] == _TRACES_BEFORE_A_WARNING:
+            warnings.warn(
+                "In eager code, xla_strategy traces a plain Python step in every call, and "
+                "compiles it again whenever a Python value in it has changed. That is slow. Put "
+                "@tf.function on the step, and pass it the numbers that change as tensors.",
+                stacklevel=4,
+            )
 
     def _one_spec(self, shards: list[Any]) -> tf.TensorSpec:
         """The shape that all the shards have, as far as it is known yet."""
@@ -71,21 +96,18 @@ class XlaStrategy(_xla.Strategy):
     def _call(self, program: Program, shards: dict[int, list[tf.Tensor]]) -> Any:
         traced, replicas = program.traced, len(self.cores)
         with tf.device("CPU:0"):
-            values = [_xla.read(tensor) for tensor in traced.captured_inputs]
-            pairs = zip(traced.captured_inputs, values, strict=True)
-            variables = [(handle, old) for handle, old in pairs if handle.dtype == tf.resource]
+            values = [_xla.read(tensor) for tensor in program.captured]
             shapes = [tensor.shape for tensor in [*traced.inputs[: len(shards)], *values]]
             if all(shape.is_fully_defined() for shape in shapes):
                 self._check(program, *map(tuple, shapes))  # now, so that a refusal comes plainly
 
             inputs = [x for each in shards.values() for x in each * (replicas // len(each))]
-            on_host = functools.partial(self._on_host, program, len(shards))
             if tf.executing_eagerly():
-                outputs = on_host(*(np.asarray(x.numpy()) for x in inputs + values))
+                arrays = [np.asarray(x.numpy()) for x in inputs + values]
+                outputs = self._on_host(program, len(shards), *arrays)
             else:
-                types = [x.dtype for x in [*traced.outputs, *(old for _, old in variables)]]
-                outputs = _xla.call_host(on_host, inputs + values, types) if types else []
-            for (handle, _), new in zip(variables, outputs[len(traced.outputs) :], strict=True):
+                outputs = self._on_host_later(program, len(shards), inputs, values)
+            for handle, new in zip(program.variables, outputs[len(traced.outputs) :], strict=True):
                 _xla.assign(handle, new)
 
             def results_of(replica: int) -> Any:
@@ -99,24 +121,39 @@ class XlaStrategy(_xla.Strategy):
             return _xla.regroup([results_of(replica) for replica in range(replicas)])
 
     def _check(self, program: Program, *shapes: tuple[int, ...]) -> None:
-        written = program.compiled(*shapes)[1]
-        if len(self.cores) > 1 and any(_xla.on_read(program.captured[k]) is None for k in written):
+        written = program.compiled(*shapes).written
+        if len(self.cores) > 1 and any(_xla.on_read(handle) is None for handle in written):
             raise _xla.out_of_scope()
+
+    def _on_host_later(
+        self, program: Program, arguments: int, inputs: list[tf.Tensor], values: list[tf.Tensor]
+    ) -> list[tf.Tensor]:
+        """Put a call to `_on_host` into the graph that is being traced."""
+        pairs = zip(program.captured, values, strict=True)
+        variables = [value for tensor, value in pairs if tensor.dtype == tf.resource]
+        types = [x.dtype for x in [*program.traced.outputs, *variables]]
+        if not types:
+            return []
+        # tf.numpy_function keeps its callback until the process ends. So the graph owns the
+        # program, and its variables are freed when the graph is.
+        tf.compat.v1.get_default_graph().add_to_collection("xla_strategy", program)
+        on_host = functools.partial(self._on_host, weakref.proxy(program), arguments)
+        return list(tf.nest.flatten(tf.numpy_function(on_host, inputs + values, types)))
 
     def _on_host(self, program: Program, arguments: int, *flat: np.ndarray) -> list[np.ndarray]:
         """From shards and captured values, to the replicas' results and all variables' values."""
-        replicas, captured = len(self.cores), program.captured
-        shards = [flat[i * replicas : (i + 1) * replicas] for i in range(arguments)]
-        values = flat[arguments * replicas :]
+        replicas, arrays = len(self.cores), [*map(np.asarray, flat)]
+        shards = [arrays[i * replicas : (i + 1) * replicas] for i in range(arguments)]
+        values = arrays[arguments * replicas :]
         if replicas > 1:
             for each in shards:
-                self._one_spec(list(each))
+                self._one_spec(each)
         self._check(program, *[each[0].shape for each in shards], *[v.shape for v in values])
-        news = dict(zip(captured, values, strict=True))
+        newest = dict(zip(map(id, program.captured), values, strict=True))
         with self._lock:
             sent = [_jax.put(each, self.cores) for each in shards]
-            # Nothing here holds on to the old copies, so they are freed while the cores work.
-            kept = map(self._state.send, captured, captured.values(), values)
+            kept = map(self._state.send, program.captured, values)
             results = self._state.launch(program, [*sent, *kept], every_core=True)
-            news.update(self._state.hand_back())
-        return [*map(np.stack, results), *[news[key] for key in program.variables]]
+            for handle, value in self._state.hand_back(program.variables):
+                newest[id(handle)] = value
+        return [*map(np.stack, results), *[newest[id(handle)] for handle in program.variables]]

@@ -56,7 +56,8 @@ class Trainer:
         self._assembly = Assembly(strategy, self.data, generator, critic)
         self._compare_with_data = SampleCheck(self.data)
         self._runner = runner_for(strategy)
-        self._examples = self._runner.keep(self.data)
+        # A TPU pads an array's last two axes to 8 × 128, which can make images 146 times larger.
+        self._examples = self._runner.keep(self.data.reshape(len(self.data), -1))
         with tf.device("CPU:0"):
             self._step = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._build(config)

@@ -1,6 +1,7 @@
 """A Trainer's compiled functions, and the host's draws for them."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -38,7 +39,10 @@ class Programs:
         self.trace_count = 0
         self._names: tuple[str, ...] = ()
         self._graphs: list[Any] = []
-        checked = _checked("critic", critic_step), _checked("generator", generator_step)
+        checked = (
+            _checked("critic", _on_rows(critic_step, data_shape)),
+            _checked("generator", generator_step),
+        )
 
         size, strategy = gan.global_batch_size, runner.strategy
 
@@ -68,13 +72,16 @@ class Programs:
 
         def measure(examples: Any, batch: loop.Batches, held_out_rows: Any, noise: Any) -> Any:
             with tf.device("CPU:0"):
-                real, held_out = (tf.gather(examples, r[0]) for r in (batch.rows, held_out_rows))
+                real, held_out = (
+                    tf.reshape(tf.gather(examples, r[0]), [size, *data_shape])
+                    for r in (batch.rows, held_out_rows)
+                )
             parts = real, held_out, batch.noise[0], batch.mix[0]
             values = loop.on_replicas(strategy, _monitor.measure, gan, *parts)
             return values, runner.on_first_replica(functools.partial(generate, gan), noise)
 
         # Fixed signatures: a Python number would otherwise cause a trace for each of its values.
-        examples, rates = tf.TensorSpec([None, *data_shape]), tf.TensorSpec([None, 2])
+        examples, rates = tf.TensorSpec([None, math.prod(data_shape)]), tf.TensorSpec([None, 2])
         noise = tf.TensorSpec([SampleCheck.SAMPLES, latent_dim])
         self.compiled_train = runner.compile_with_draws(
             train, draw_steps, [examples, _ROWS, _LONG, _LONG, _COUNT, _COUNT, rates]
@@ -151,6 +158,15 @@ def _rates(config: Config, steps: np.ndarray) -> np.ndarray:
         scale = 0.01 + 0.99 * (1 + np.cos(np.pi * np.minimum(steps / config.steps, 1))) / 2
     rates = config.learning_rate * np.outer(scale, [1, config.generator_rate_factor])
     return rates.astype(np.float32)
+
+
+def _on_rows(critic_step: Step, data_shape: tuple[int, ...]) -> Step:
+    """The step for a shard of the data set as it is kept: [examples, features]."""
+
+    def step(gan: GAN, rows: tf.Tensor, *rest: tf.Tensor) -> dict[str, tf.Tensor]:
+        return critic_step(gan, tf.reshape(rows, [-1, *data_shape]), *rest)
+
+    return step
 
 
 def _checked(role: str, step: Step) -> Step:
