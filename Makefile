@@ -1,12 +1,15 @@
 # Every target installs what it needs, into .venv* folders here.
-PYTHON ?= python3
+IS_SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))
+ifndef PYTHON
+PYTHON := $(firstword $(shell for python in python3 python3.13 python3.12 python3.11; do \
+	$$python -c '$(IS_SUPPORTED)' 2>/dev/null && echo $$python && break; done) python3)
+endif
 BIN := .venv/bin
 LESSONS ?= $(wildcard notebooks/[0-9][0-9]_*.py)
 
 # Much of a test is tracing, which uses one core. conftest.py groups each lesson's cells.
 PYTEST := pytest -q -n 2 --dist loadgroup
 NBVAL := --nbval-lax --nbval-current-env
-REHEARSAL_PYTHONS ?= python3.12 python3.13
 
 .PHONY: lessons lint check test test-all test-extras test-torch test-colab test-book notebooks book colab tpu-compile tpu-rehearsal bench test-browser
 
@@ -61,14 +64,14 @@ colab: ## Self-contained notebooks in build/colab; with REPO=owner/name, badges 
 tpu-compile: .venv/ready .venv-tpu-compiler/ready ## Compile for v5e and v6e (Linux x86-64)
 	$(BIN)/python -m tools.tpu_compile .venv-tpu-compiler/bin/python $(if $(ALL),--all)
 
-tpu-rehearsal: .venv/ready ## The lessons in an environment like Colab's, with no chip (Linux x86-64)
-	$(BIN)/python -m tools.rehearse $(REHEARSAL_PYTHONS) $(if $(PART),--part $(PART))
+tpu-rehearsal: .venv/ready ## The lessons on Colab's and Kaggle's versions, with no chip (Linux x86-64)
+	$(BIN)/python -m tools.rehearse $(if $(PART),--part $(PART)) $(if $(PLATFORMS),--platforms $(PLATFORMS))
 
 notebooks: .venv/ready ## Run the lessons' .py files and save them as .ipynb
 	$(BIN)/python -m tools.notebooks $(LESSONS)
 
 .venv/ready: pyproject.toml
-	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info[:2] <= (3, 13) or sys.exit("Python 3.11 to 3.13 is needed; try: make PYTHON=python3.12 $(MAKECMDGOALS)")'
+	@$(PYTHON) -c '$(IS_SUPPORTED)' || { echo "Python 3.11 to 3.13 is needed, and $(PYTHON) is not. With uv, this gets one: uv python install 3.13" >&2; exit 1; }
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -e ".[lessons,test,browser,lint]"
 	touch $@
@@ -77,19 +80,20 @@ notebooks: .venv/ready ## Run the lessons' .py files and save them as .ipynb
 	$(BIN)/pip install --quiet -e ".[book]"
 	touch $@
 
-# TensorFlow 2.19 has no wheel for Python 3.13, where Colab has 2.20.
-.venv-colab/ready: pyproject.toml tools/colab-versions.txt
-	$(PYTHON) -m venv .venv-colab
-	.venv-colab/bin/pip install --quiet -e ".[test]" -r tools/colab-versions.txt
+# With Python 3.13, these two have the versions of today's Colab; otherwise, of its runtime 2026.07.
+.venv-colab/ready: pyproject.toml tools/platforms.toml
+	$(PYTHON) -m venv --clear .venv-colab
+	$(PYTHON) -m tools.platforms tests > .venv-colab/requirements.txt
+	.venv-colab/bin/pip install --quiet -e ".[test]" -r .venv-colab/requirements.txt
+	touch $@
+
+.venv-tpu-compiler/ready: tools/platforms.toml
+	$(PYTHON) -m venv --clear .venv-tpu-compiler
+	$(PYTHON) -m tools.platforms compiler > .venv-tpu-compiler/requirements.txt
+	.venv-tpu-compiler/bin/pip install --quiet -r .venv-tpu-compiler/requirements.txt
 	touch $@
 
 .venv-torch/ready:
 	$(PYTHON) -m venv --clear .venv-torch
 	.venv-torch/bin/pip install --quiet torch==2.13.0 numpy
-	touch $@
-
-# The JAX and libtpu of Colab's TPU runtime.
-.venv-tpu-compiler/ready:
-	$(PYTHON) -m venv --clear .venv-tpu-compiler
-	.venv-tpu-compiler/bin/pip install --quiet jax==0.7.2 libtpu==0.0.21.1
 	touch $@

@@ -3,8 +3,6 @@
 #   accelerator: TPU
 #   colab:
 #     gpuType: V5E1
-#     runtime_attributes:
-#       runtime_version: '2026.07'
 #   jupytext:
 #     cell_metadata_filter: tags,cellView,jupyter,-all
 #     formats: ipynb,py:percent
@@ -29,9 +27,7 @@
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]
 # @title Set up: find the lessons' library and the TPU
-import importlib.util
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -40,70 +36,40 @@ from pathlib import Path
 
 LIBRARY = ""  # the project's address, if `make colab REPO=owner/name` has written it here
 ROUTE = "auto"  # to the TPU; or "tensorflow", "jax", "cpu"
-PACKAGE, OLDEST = "tutorial_lib/__init__.py", (0, 3)  # the oldest version that this lesson can use
 
 
-def _archives():
-    files = [p for p in Path.cwd().iterdir() if p.suffix.lower() in (".zip", ".whl")]
-    for path in sorted(filter(Path.is_file, files), key=os.path.getmtime, reverse=True):
-        try:
-            with zipfile.ZipFile(path) as archive:
-                if not (found := [n for n in archive.namelist() if Path(n).match(PACKAGE)]):
-                    continue
-                top, folder = min(found, key=len).removesuffix(PACKAGE), tempfile.mkdtemp()
-                ours = [n for n in archive.namelist() if n.startswith(f"{top}tutorial_lib/")]
-                archive.extractall(folder, ours)
-        except (zipfile.BadZipFile, zipfile.zlib.error):
-            print(f"{path.name} is damaged, or its upload has not finished.")
-        else:
-            yield Path(folder, top), path.name
+def _library(mark="tutorial_lib/serves/lessons-0.4.txt"):  # an older library lacks this file
+    newest_first = sorted(Path.cwd().iterdir(), key=lambda path: -path.lstat().st_mtime)
+    for place in [*map(Path, sys.path), Path.cwd(), *Path.cwd().parents, *newest_first]:
+        if os.path.isfile(place / mark):
+            return place.absolute()
+        if place.suffix.lower() in (".zip", ".whl") and zipfile.is_zipfile(place):
+            for name in sorted(zipfile.ZipFile(place).namelist(), key=len):
+                if name.endswith(mark):  # Python imports from a ZIP as it is
+                    return place.absolute() / name.removesuffix(mark)
+    return None
 
 
-def _places():
-    """Each folder that may hold the library, and the name to tell the reader, if any."""
-    if (installed := importlib.util.find_spec("tutorial_lib")) and installed.origin:
-        yield Path(installed.origin).parents[1], ""
-    if LIBRARY:
-        pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", LIBRARY]
-        subprocess.run([*pip, "--target", folder := tempfile.mkdtemp()], check=True)
-        yield Path(folder), ""
-    yield from ((folder, "") for folder in (Path.cwd(), *Path.cwd().parents))
-    yield from _archives()
-    yield from ((p.parents[1], p.parents[1].name) for p in Path.cwd().glob(f"*/{PACKAGE}"))
-    try:
-        from google.colab import files
-    except ImportError:
-        return
-    if "KAGGLE_KERNEL_RUN_TYPE" not in os.environ:
-        print('Pick the ZIP file of this project, as from GitHub\'s "Download ZIP", or its wheel.')
-        files.upload()
-        yield from _archives()
+if LIBRARY and not _library():
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", LIBRARY]
+    subprocess.check_call([*pip, "--target", folder := tempfile.mkdtemp()])
+    sys.path.insert(0, folder)
+if not _library() and "google.colab" in sys.modules and "KAGGLE_KERNEL_RUN_TYPE" not in os.environ:
+    from google.colab import files
 
-
-def _library():
-    for folder, name in _places():
-        if (folder / PACKAGE).is_file():
-            version = re.search(rb'__version__ = "(\d+)\.(\d+)', (folder / PACKAGE).read_bytes())
-            if version and tuple(map(int, version.groups())) >= OLDEST:
-                if name:
-                    print(f"Using the library in {name}.")
-                return folder
-            print(f"The library in {name or folder} is older than this notebook.")
+    print('Pick the newest ZIP file of this project, as from GitHub\'s "Download ZIP".')
+    files.upload()
+if not (home := _library()):
     raise ModuleNotFoundError(
-        f"tutorial_lib is missing. Put the project's newest ZIP file or wheel in {Path.cwd()}, and "
-        "run this cell again. Or, in the project's folder, `make colab` writes notebooks that carry "
-        "the library, and `make colab REPO=owner/name` makes them fetch it from GitHub."
+        f"tutorial_lib is missing, too old or cut off. Put the project's newest ZIP file in {Path.cwd()}, or open a notebook that `make colab` wrote."
     )
-
-
-home = _library()
-if getattr(importlib.util.find_spec("tutorial_lib"), "origin", None) != str(home / PACKAGE):
-    if "tutorial_lib" in sys.modules:
-        raise RuntimeError("Another tutorial_lib is loaded. Restart the session, and run all.")
+if str(home) not in sys.path:
     sys.path.insert(0, str(home))
 
 from tutorial_lib import bootstrap
 
+if Path(bootstrap.__file__).parents[2] != home:
+    raise RuntimeError("Another tutorial_lib is loaded. Restart the session, and run all.")
 bootstrap.setup(require_tpu=False, route=ROUTE)  # True: stop with an error if no TPU works
 with bootstrap.quiet():
     import tensorflow as tf

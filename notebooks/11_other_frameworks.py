@@ -3,8 +3,6 @@
 #   accelerator: TPU
 #   colab:
 #     gpuType: V5E1
-#     runtime_attributes:
-#       runtime_version: '2026.07'
 #   jupytext:
 #     cell_metadata_filter: tags,cellView,jupyter,-all
 #     formats: ipynb,py:percent

@@ -1,6 +1,7 @@
 import contextlib
 import linecache
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import jupytext
 import keras
 import numpy as np
+import pytest
 
 from tutorial_lib.config import Config
 
@@ -20,6 +22,10 @@ SMALL = Config(
 VECTORS = np.random.default_rng(0).normal([1, -2, 0.5], 1, size=(200, 3))
 IMAGES = np.random.default_rng(0).uniform(-1, 1, size=(60, 9, 6, 2))
 ENV = os.environ | {"PYTHONPATH": str(ROOT)}
+needs_the_plug_in = pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"),
+    reason="OpenXLA's CPU plug-in, xla-cpu-pjrt, is built only for Linux on x86-64",
+)
 
 
 def flat_weights(model):

@@ -6,31 +6,39 @@ import sys
 from pathlib import Path
 
 import pytest
+import tensorflow as tf
 
 from tests.helpers import python
+from tools.platforms import PLATFORMS
 from tutorial_lib import bootstrap, runtime
-from tutorial_lib.bootstrap import _install, _routes
+from tutorial_lib.bootstrap import _install, _routes, _trial
 from tutorial_lib.runtime import _platform
 from tutorial_lib.runtime._platform import Platform
 
-COLAB = {"COLAB_RELEASE_TAG": "release", "COLAB_TPU_1VM": ""}
+TPU_RUNTIME, COLAB = PLATFORMS["colab-tpu"], PLATFORMS["colab-cpu"].variables
 WORKS = "print('replicas=1')"
 SEGFAULT = "print('last words', flush=True); os.kill(os.getpid(), 11)"
-# Records its arguments. It reports what is pinned as missing, and "installs" empty packages.
+# Records its arguments. It "downloads" empty packages, and finds only astunparse missing.
 PIP = """
-import json, pathlib, sys
-arguments = sys.argv[1:]
+import json, pathlib, sys, zipfile
+arguments = sys.argv[1:-1]
 print(json.dumps(arguments), file=open("pip-calls", "a"))
 if pathlib.Path("offline").exists():
     sys.exit("ERROR: no network")
-pinned = [a.split("==") for a in arguments if "==" in a and a.startswith(("tensorflow", "libtpu"))]
 if "--dry-run" in arguments:
-    report = {"install": [{"metadata": {"name": n, "version": v}} for n, v in pinned]}
+    missing = [{"metadata": {"name": "astunparse", "version": "1.6"}}]
+    report = {"install": missing if "astunparse>=1" in arguments else []}
     pathlib.Path(arguments[arguments.index("--report") + 1]).write_text(json.dumps(report))
-else:
-    for name, _ in pinned:
-        (package := pathlib.Path(arguments[arguments.index("--target") + 1], name)).mkdir()
-        (package / "__init__.py").write_text("raise SystemExit('it was loaded')")
+if arguments[0] == "download":
+    for name, version in (a.split("==") for a in arguments if "==" in a):
+        needs = ["astunparse>=1", "libclang>=13", "tensorboard~=2.20", "tensorboard-plugin"]
+        needs += ["libtpu~=0.0.1"] if name == "tensorflow-tpu" else []
+        lines = [f"Name: {name}", *(f"Requires-Dist: {need}" for need in needs)]
+        folder, package = arguments[arguments.index("--dest") + 1], name.split("-")[0]
+        with zipfile.ZipFile(f"{folder}/{name}.whl", "w") as wheel:
+            wheel.writestr(f"{package}/__init__.py", "raise SystemExit('it was loaded')")
+            wheel.writestr(f"{package}/include/header.h", "")
+            wheel.writestr(f"{package}-{version}.dist-info/METADATA", "\\n".join(lines))
 """
 
 
@@ -42,8 +50,8 @@ else:
         ({}, "0x0063", ("TPU VM", True)),
         ({}, "0x006f", ("TPU VM", True)),
         (COLAB, None, ("Colab", False)),
-        (COLAB | {"COLAB_TPU_1VM": "1"}, "0x0063", ("Colab", True)),
-        (COLAB | {"ISTPUVM": "1"}, None, ("Kaggle", True)),
+        (TPU_RUNTIME.variables, "0x0063", ("Colab", True)),
+        (COLAB | PLATFORMS["kaggle-tpu"].variables, None, ("Kaggle", True)),
         (COLAB | {"KAGGLE_KERNEL_RUN_TYPE": "Interactive"}, None, ("Kaggle", False)),
     ],
 )
@@ -61,7 +69,8 @@ def machine(monkeypatch, tmp_path):
 
     def make(host, *, tpu=True, python=(3, 12), installed=(), **steps):
         steps = dict.fromkeys(("tensorflow", "jax", "cpu"), WORKS) | steps
-        packages = {"ipywidgets": "7.7.1", "jax": "0.7.2", "libtpu": "0.0.21.1", **dict(installed)}
+        packages = {name: TPU_RUNTIME.version(name) for name in ("ipywidgets", "jax")}
+        packages |= {"libtpu": TPU_RUNTIME.libtpu, **dict(installed)}
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(os, "environ", dict(os.environ, HOME=str(tmp_path)))
         monkeypatch.delitem(sys.modules, "tensorflow", raising=False)
@@ -101,12 +110,13 @@ def test_tpustrategy_is_set_up_once_and_keeps_colabs_ipywidgets(machine, capsys,
     machine("Colab", tensorflow=f"assert os.environ['PJRT_DEVICE']; {WORKS}")
     bootstrap.setup(require_tpu=True, route="tensorflow")
     bootstrap.setup()
-    dry_run, install = pip_calls()
-    assert {"tensorflow-tpu==2.19.1", "libtpu==0.0.10", "ipywidgets==7.7.1"} <= set(dry_run)
+    wheels, dry_run, _ = pip_calls()
+    assert wheels[-2:] == ["tensorflow-tpu==2.19.1", "libtpu==0.0.10"]
+    assert "ipywidgets==7.7.1" in dry_run and "libtpu~=0.0.1" not in dry_run
     assert os.environ["TF_PLUGGABLE_DEVICE_LIBRARY_PATH"] == f"{sys.path[0]}/libtpu/libtpu.so"
     printed = capsys.readouterr().out
     assert printed.count("by way of TPUStrategy, with 1 replica") == 2
-    assert printed.count("Taking one training step") == 1
+    assert printed.count("Taking a trial step") == 1
 
     monkeypatch.delitem(sys.modules, "jax", raising=False)
     with pytest.raises(ImportError, match="kept from loading"):
@@ -121,8 +131,36 @@ def test_tpustrategy_is_set_up_once_and_keeps_colabs_ipywidgets(machine, capsys,
 def test_colab_and_kaggle_go_to_jax_first_with_a_plain_tensorflow(machine, capsys, host, python):
     machine(host, python=python)
     bootstrap.setup()
-    assert pip_calls()[1][-1] == "tensorflow-cpu==2.20.0" and len(pip_calls()) == 2
+    assert pip_calls()[0][-1] == "tensorflow-cpu==2.20.0"
     assert "by way of JAX's runtime" in capsys.readouterr().out and runtime._choice.route == "jax"
+
+
+def test_only_what_tensorflow_needs_to_run_is_installed_and_nothing_is_compiled(machine):
+    machine("Colab")
+    bootstrap.setup()
+    _, dry_run, rest = pip_calls()
+    assert {"astunparse>=1", "tensorboard-plugin"} <= set(dry_run)
+    assert not {"libclang>=13", "tensorboard~=2.20"} & set(dry_run)
+    assert rest[-1] == "astunparse==1.6" and {"--no-deps", "--no-compile"} <= set(rest)
+    assert [path.name for path in Path(sys.path[0], "tensorflow").iterdir()] == ["__init__.py"]
+    assert not list(Path.home().rglob("*.whl"))
+
+
+@pytest.mark.parametrize(
+    ("installed", "is_kept"),
+    [
+        ({"tensorflow-cpu": "2.20.0"}, True),
+        ({"tensorflow": "2.22.0rc1"}, True),
+        ({"tensorflow": "2.9.1"}, False),
+        ({"tensorflow": "2.23.0"}, False),
+        ({"tensorflow-tpu": "2.20.0"}, False),
+        ({"tensorflow": "2.20.0", "tensorflow-cpu": "2.20.0"}, False),
+    ],
+)
+def test_a_platforms_own_tensorflow_is_kept_if_it_will_do(machine, installed, is_kept):
+    machine("Kaggle", installed=installed)
+    bootstrap.setup()
+    assert ("tensorflow-cpu==2.20.0" not in pip_calls()[0]) == is_kept
 
 
 def test_a_failed_try_leaves_nothing_behind_for_the_next(machine, capsys, monkeypatch):
@@ -142,7 +180,7 @@ def test_a_failed_try_leaves_nothing_behind_for_the_next(machine, capsys, monkey
         "with 8 replica(s); TPUStrategy did not, because the trial step crashed"
         in capsys.readouterr().out
     )
-    assert all("--dry-run" in call or "--target" in call for call in pip_calls())
+    assert all({"--dry-run", "--target", "download"} & set(call) for call in pip_calls())
     assert "PJRT_DEVICE" not in os.environ and sys.meta_path == finders
     assert not any("tpu-python" in folder for folder in sys.path)
 
@@ -151,7 +189,7 @@ def test_a_restarted_kernel_installs_nothing_again(machine):
     for _ in range(2):
         machine("Colab")
         bootstrap.setup(require_tpu=True)
-    assert len(pip_calls()) == 2
+    assert len(pip_calls()) == 3  # TensorFlow, a look at what it needs, and that
 
 
 @pytest.mark.parametrize(
@@ -256,11 +294,16 @@ def test_the_real_trial_step_trains_and_never_takes_a_cpu_for_a_tpu():
     assert "JAX sees no TPU" in refused.stderr and "replicas=" not in refused.stdout
 
 
-def test_quiet_hides_native_noise_unless_something_fails(capfd):
-    with bootstrap.quiet():
-        os.write(2, b"noise")
-    assert capfd.readouterr().err == ""
-    with pytest.raises(ImportError), bootstrap.quiet():
-        os.write(2, b"the reason")
-        raise ImportError
-    assert capfd.readouterr().err == "the reason"
+@pytest.mark.parametrize(
+    ("owner", "name", "broken", "complaint"),
+    [
+        (tf.distribute.ReplicaContext, "all_reduce", lambda _, op, value, **k: value, "not summed"),
+        (tf.random, "normal", lambda shape: tf.fill(shape, float("nan")), "not finite"),
+    ],
+)
+def test_the_trial_refuses_a_device_that_runs_but_is_wrong(
+    monkeypatch, owner, name, broken, complaint
+):
+    monkeypatch.setattr(owner, name, broken)
+    with pytest.raises(RuntimeError, match=complaint):
+        _trial.own_step(runtime.cpu_strategy(2), "float32")

@@ -79,10 +79,8 @@ def test_the_set_up_cell_comes_first_and_is_the_same_everywhere(lesson):
 def test_metadata_asks_for_a_tpu_and_survives_jupytext(lesson):
     round_trip = jupytext.reads(jupytext.writes(saved(lesson), "py:percent"), "py:percent")
     for notebook in (saved(lesson), jupytext.read(lesson), round_trip):
-        assert (notebook.metadata["accelerator"], notebook.metadata["colab"]["gpuType"]) == (
-            "TPU",
-            "V5E1",
-        )
+        assert notebook.metadata["accelerator"] == "TPU"
+        assert notebook.metadata["colab"] == {"gpuType": "V5E1"}  # and for no past runtime
 
 
 def test_links_lead_somewhere(lesson):

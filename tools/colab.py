@@ -33,9 +33,9 @@ def write_self_contained(out: Path, root: Path = ROOT) -> None:
     for lesson in lessons(root):
         notebook = json.loads(text := lesson.read_text(encoding="utf-8"))
         del notebook["metadata"]["jupytext"]  # these copies have no .py twin
-        pictures = [path for path in root.glob("tutorial_lib/pictures/*") if path.name in text]
         if "bootstrap.setup(" in text:  # the lesson on JAX needs no library
-            code = _unpacker([*sorted(root.glob("tutorial_lib/**/*.py")), *pictures], root)
+            files = [f for f in library(root) if f.suffix != ".png" or f.name in text]
+            code = _unpacker(files, root)
             notebook["cells"].insert(1, cell | {"source": code})
         _write(notebook, out / lesson.name)
 
@@ -95,6 +95,11 @@ def _with_badge(text: str, badge: str, prefix: str = "") -> str:
 
 def _write(notebook: dict[str, Any], path: Path) -> None:
     path.write_text(json.dumps(notebook, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def library(root: Path = ROOT) -> list[Path]:
+    kinds = ("**/*.py", "pictures/*", "serves/*")
+    return sorted(file for kind in kinds for file in (root / "tutorial_lib").glob(kind))
 
 
 def lessons(root: Path = ROOT) -> list[Path]:

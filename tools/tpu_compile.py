@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from tools.rehearse import OFFLINE
+from tools.committed_lesson import OFFLINE
 from tutorial_lib.bootstrap import quiet
 
 with quiet():

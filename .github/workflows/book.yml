@@ -19,8 +19,8 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
       - run: make test
@@ -36,13 +36,13 @@ jobs:
       REPO: ${{ github.repository }}
       BRANCH: published-notebooks
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
       - name: Write this repository's address into the notebooks
         run: make colab
-      - uses: actions/cache@v4
+      - uses: actions/cache@v6
         with:
           path: build/book-cache
           key: book-${{ github.sha }}
@@ -53,7 +53,7 @@ jobs:
           git -c user.name="$GITHUB_ACTOR" -c user.email="$GITHUB_ACTOR@users.noreply.github.com" \
             commit --all --allow-empty --message "Write the address into the notebooks"
           git push --force origin "HEAD:refs/heads/$BRANCH"
-      - uses: actions/upload-pages-artifact@v3
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: build/book
 
@@ -68,4 +68,4 @@ jobs:
       url: ${{ steps.pages.outputs.page_url }}
     steps:
       - id: pages
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5

@@ -13,6 +13,8 @@ judge = quality.ImageJudge(digits, data.labels("digits"))
 assert judge.frechet(sets["step 2,100"]) < judge.frechet(sets["step 100"])
 
 # %% things to try
+import re
+
 one, four, free = (
     float(re.search(r"critic_loss (\S+)", run_my_program(*settings).get_suptitle())[1])
     for settings in ((1, 2), (4, 2), (1, 0))

@@ -1,10 +1,13 @@
-"""Makes JAX call its CPU devices a TPU, in every Python that has this folder on its path.
+"""Gives JAX a stand-in for a TPU, in every Python that has this folder on its path.
 
-The library is unchanged, and takes its TPU branches. With STAND_IN_ROUNDS set, each matrix product
-and convolution rounds its inputs to bfloat16, as a TPU does by default. It is no TPU.
+The stand-in is OpenXLA's CPU plug-in, with STAND_IN_CORES devices. JAX reaches it through the PJRT
+C API, as it reaches a chip, and is made to call it a TPU, so that the unchanged library takes its
+TPU branches. With STAND_IN_ROUNDS set, each matrix product and convolution of `xla_strategy` rounds
+its inputs to bfloat16, as a TPU does by default. The compiler and the layouts are still a CPU's.
 """
 
 import importlib.machinery
+import importlib.resources
 import os
 import sys
 from typing import Any
@@ -33,22 +36,31 @@ def _rounding(convert: Any) -> Any:
     return convert_and_round
 
 
+def _plug_in(jax: Any) -> None:
+    from jax._src import xla_bridge
+    from jax.extend import mlir
+
+    library = importlib.resources.files("xla_plugins.xla_cpu_pjrt") / "xla_cpu_pjrt.so"
+    options = {"cpu_device_count": int(os.environ["STAND_IN_CORES"])}
+    xla_bridge.register_plugin("stand_in", library_path=str(library), options=options)
+    jax.config.update("jax_platforms", "stand_in,cpu")  # the first is the default; never libtpu
+    jax.default_backend = lambda: "tpu"
+    if os.environ.get("STAND_IN_ROUNDS"):
+        mlir.hlo_to_stablehlo = _rounding(mlir.hlo_to_stablehlo)
+
+
 class _AfterJax:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        spec: Any = name == "jax.extend.mlir" and importlib.machinery.PathFinder.find_spec(
-            name, path
-        )
+        spec: Any = name == "jax" and importlib.machinery.PathFinder.find_spec(name, path)
         if not spec:
             return None
         load = spec.loader.exec_module
 
-        def load_and_patch(module: Any) -> None:
+        def load_and_plug_in(module: Any) -> None:
             load(module)
-            vars(sys.modules["jax"])["default_backend"] = lambda: "tpu"
-            if os.environ.get("STAND_IN_ROUNDS"):
-                module.hlo_to_stablehlo = _rounding(module.hlo_to_stablehlo)
+            _plug_in(module)
 
-        spec.loader.exec_module = load_and_patch
+        spec.loader.exec_module = load_and_plug_in
         return spec
 
 

@@ -4,7 +4,7 @@ import importlib.util
 import os
 
 from tutorial_lib import runtime
-from tutorial_lib.bootstrap import _routes
+from tutorial_lib.bootstrap import _archive, _routes
 from tutorial_lib.bootstrap._child import Failure
 from tutorial_lib.bootstrap._quiet import quiet
 from tutorial_lib.runtime import _Choice, _platform
@@ -23,6 +23,7 @@ def setup(*, require_tpu: bool = False, route: str = "auto") -> None:
         raise ValueError(f"route={route!r} is not allowed; use auto, tensorflow, jax or cpu.")
     if require_tpu and route == "cpu":
         raise ValueError('route="cpu" uses no TPU; drop it, or drop require_tpu.')
+    _archive.check()
     os.environ["KERAS_BACKEND"] = "tensorflow"
     platform = _platform.detect()
     if not platform.tpu:
@@ -51,8 +52,9 @@ def _without_a_tpu(platform: _platform.Platform, route: str, require_tpu: bool) 
             "What to do: choose a TPU runtime in Colab or Kaggle, or use a TPU VM."
         )
     if importlib.util.find_spec("tensorflow") is None:
+        wanted = _platform.requirement("tensorflow", _platform.TENSORFLOW)
         raise ModuleNotFoundError(
-            'TensorFlow is not installed. Run  pip install "tensorflow>=2.19,<2.23"  and restart '
+            f'TensorFlow is not installed. Run  pip install "{wanted}"  and restart '
             "the kernel, or start the lessons with `make lessons`."
         )
     runtime._choice = _Choice(route, why=f'route="{route}" was asked for')

@@ -1,4 +1,4 @@
-"""The set-up's child process: one real training step, by the route that it is given."""
+"""The set-up's child process: real training by the route that it is given, as the lessons do it."""
 
 import faulthandler
 import sys
@@ -15,16 +15,12 @@ def main() -> None:
     runtime._choice = runtime._Choice(route, why="the set-up is trying it")
 
     print("Importing TensorFlow.", flush=True)
-    from tutorial_lib.config import Config
-    from tutorial_lib.training import Trainer
+    from tutorial_lib.bootstrap import _trial
 
     print("Starting the device.", flush=True)
     strategy = runtime.best_strategy(require_tpu=route != "cpu")
-    replicas = strategy.num_replicas_in_sync
-
-    print("Taking a training step.", flush=True)
-    config = Config(global_batch_size=8 * replicas, width=8, depth=1)
-    history = Trainer(strategy, config, "8gaussians").run(1, progress=False)
-    if history["weight_drift"][0]:
-        raise RuntimeError("the replicas' weights differ after one step")
-    print(f"replicas={replicas}", flush=True)
+    print("Taking a step with the Trainer.", flush=True)
+    _trial.trainer_step(strategy)
+    print("Taking a step of a plain loop.", flush=True)
+    _trial.own_step(strategy, "float32" if route == "cpu" else "mixed_bfloat16")
+    print(f"replicas={strategy.num_replicas_in_sync}", flush=True)

@@ -1,20 +1,34 @@
-"""Keeping TensorFlow's start-up notices out of the way."""
+"""Keeping TensorFlow's start-up notices, and those that the lessons cause, out of the way."""
 
 import contextlib
 import logging
 import os
 import sys
 import tempfile
+import traceback
 from collections.abc import Iterator
 
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
-    """Hold back what native code writes to standard error, and show it only after an exception.
+    """Import TensorFlow in this block to hide its start-up notices, unless the import fails.
 
-    TensorFlow prints while it loads, before it reads TF_CPP_MIN_LOG_LEVEL.
+    TensorFlow's Python warnings still show afterwards, except two that the lessons cause on
+    purpose. Of its native log only errors show, because it warns of each distributed data set.
     """
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    with _standard_error_held():  # TensorFlow prints while it loads, before it reads that variable
+        yield
+        if tensorflow := sys.modules.get("tensorflow"):
+            tensorflow.config.list_physical_devices()  # it logs an error if there is no GPU driver
+    logger = logging.getLogger("tensorflow")
+    logger.setLevel(logging.WARNING)  # in a notebook it would report every sum over replicas
+    logger.addFilter(_is_news)
+
+
+@contextlib.contextmanager
+def _standard_error_held() -> Iterator[None]:
+    """Hold back what native code writes there, and show it only after an exception."""
     original = os.dup(2)
     with tempfile.TemporaryFile() as held:
         os.dup2(held.fileno(), 2)
@@ -28,5 +42,13 @@ def quiet() -> Iterator[None]:
             held.seek(0)
             print(held.read().decode(errors="replace"), end="", file=sys.stderr)
             raise
-    # Comparing strategies traces many functions on purpose, and TensorFlow would warn of each.
-    logging.getLogger("tensorflow").setLevel(logging.ERROR)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    message = record.getMessage()
+    if "eagerly has significant overhead" in message:  # the lessons step through `run` by hand
+        return False
+    if "triggered tf.function retracing" in message:  # Trainers, audits and panels trace afresh
+        callers = {frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)}
+        return not any(name.startswith("tutorial_lib.") for name in callers - {__name__})
+    return True

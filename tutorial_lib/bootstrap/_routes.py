@@ -48,11 +48,11 @@ def take(route: str, platform: _platform.Platform) -> int:
         variables = {"TPU_SKIP_MDS_QUERY": "1"}
     path = [*folders, str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")]
 
-    print("Taking one training step in a child process.", flush=True)
+    print("Taking a trial step in a child process.", flush=True)
     probe = functools.partial(
         _child.run,
         "the trial step",
-        [sys.executable, "-c", _PROBE, route],
+        [sys.executable, "-P", "-c", _PROBE, route],  # -P: not a library in the working folder
         log=f"probe-{route}",
         seconds=PROBE_SECONDS,
         advice=_after_a_failed_step(platform, route),
@@ -101,10 +101,20 @@ def _plain(platform: _platform.Platform, route: str) -> list[str]:
         raise Failure("JAX is not installed", _commands("jax"))
     if not platform.disposable:
         return []
-    present = [name for name in _TENSORFLOWS if _install.version(name)]
-    keep = present in (["tensorflow"], ["tensorflow-cpu"])
-    wanted = f"{present[0]}>=2.19,<2.23" if keep else "tensorflow-cpu==2.20.0"
-    return [str(_install.overlay("cpu", [wanted], _after_a_failed_install(platform)))]
+    wheels = [] if _has_a_plain_tensorflow() else [_platform.PLAIN_TENSORFLOW]
+    return [str(_install.overlay("cpu", wheels, _after_a_failed_install(platform)))]
+
+
+def _has_a_plain_tensorflow() -> bool:
+    """Whether the platform has just one, not built for TPUs, and of a version that works."""
+    present = {name: version for name in _TENSORFLOWS if (version := _install.version(name))}
+    if len(present) != 1 or "tensorflow-tpu" in present:
+        return False
+    oldest, too_new, found = (
+        [int(part) for part in version.split(".")[:2]]
+        for version in (*_platform.TENSORFLOW, *present.values())
+    )
+    return oldest <= found < too_new
 
 
 def _tpu_variables(folders: list[str]) -> dict[str, str]:
@@ -139,7 +149,7 @@ def _after_a_failed_step(platform: _platform.Platform, route: str) -> str:
 def _commands(route: str) -> str:
     """A machine that lasts is never changed, so its owner gets the commands."""
     pair = _platform.PAIRS.get(_platform.python())
-    wanted = ["tensorflow-cpu==2.20.0", "jax[tpu]==0.7.2"]
+    wanted = [_platform.PLAIN_TENSORFLOW, _platform.requirement("jax[tpu]", _platform.JAX)]
     commands = [
         [*_install.PIP, "uninstall", "-y", *_TENSORFLOWS],
         [*_install.PIP, "install", *(_pinned(pair) if route == "tensorflow" and pair else wanted)],

@@ -107,9 +107,11 @@ def _xla_devices() -> tuple[str, list[Any]]:
     try:
         from tutorial_lib.runtime import _jax, _xla_strategy  # noqa: F401
     except ImportError as error:
+        jax = _platform.requirement("jax", _platform.JAX)
+        tensorflow = _platform.requirement("tensorflow", _platform.TENSORFLOW)
         raise RuntimeError(
-            f"xla_strategy is unavailable ({error}). It is known to work with jax 0.7.2 and "
-            "TensorFlow 2.20: pip install those, or use cpu_strategy."
+            f'xla_strategy is unavailable ({error}). Run  pip install "{jax}" "{tensorflow}"  '
+            "and restart Python, or use cpu_strategy."
         ) from error
     return _jax.devices(_MAX_CPU_REPLICAS)
 

@@ -6,6 +6,9 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+# The versions that the library works with, as pyproject.toml gives them: from, and up to but not.
+TENSORFLOW, JAX = ("2.19", "2.23"), ("0.7.2", "0.13")
+PLAIN_TENSORFLOW = "tensorflow-cpu==2.20.0"  # what the set-up installs beside a platform's JAX
 # (tensorflow-tpu, libtpu). Left unpinned, pip picks a libtpu that aborts the process on import.
 PAIRS = {
     (3, 11): ("2.19.1", "0.0.10"),
@@ -39,6 +42,10 @@ def detect(
     if "COLAB_RELEASE_TAG" in environ or "COLAB_TPU_1VM" in environ:
         return Platform("Colab", chip or environ.get("COLAB_TPU_1VM") == "1")
     return Platform("TPU VM" if chip else "laptop", chip)
+
+
+def requirement(name: str, versions: tuple[str, str]) -> str:
+    return f"{name}>={versions[0]},<{versions[1]}"
 
 
 def python() -> tuple[int, int]:
