@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import multiprocessing
 import os
 import re
 import resource
@@ -147,9 +146,7 @@ def xla() -> Rows:
         yield f"JAX's runtime, {replicas} XLA CPU device(s)", result
 
 
-@functools.cache
-def standalone_runner(make: Callable[[int], Any]) -> Callable[[int], object]:
-    strategy = make(1)
+def standalone_runner(strategy: Any) -> Callable[[int], object]:
     with strategy.scope():
         generator = standalone.make_network((standalone.LATENT_DIM,), (8, 8, 1), "tanh")
         critic = standalone.make_network((8, 8, 1), (1,))
@@ -164,19 +161,10 @@ def standalone_runner(make: Callable[[int], Any]) -> Callable[[int], object]:
     return lambda count: loop(batches, tf.constant(count))
 
 
-def standalone_steps(make: Callable[[int], Any], count: int) -> None:
-    standalone_runner(make)(count)
-
-
 def own_loop() -> Rows:
-    """Apart and together, because cpu_strategy's data iterator changes the process's allocator."""
-    ours, theirs = (functools.partial(standalone_steps, s) for s in (xla_strategy, cpu_strategy))
-    spawn = multiprocessing.get_context("spawn")
-    with spawn.Pool(1) as first, spawn.Pool(1) as second:
-        apart = rates([lambda n: first.apply(ours, [n]), lambda n: second.apply(theirs, [n])], 300)
+    runners = [standalone_runner(make(1)) for make in (xla_strategy, cpu_strategy)]
     name = "standalone.py's steps per second, one XLA CPU device against one CPU replica"
-    yield f"{name}, each in its own process", against_baseline(*apart)
-    yield "The same, with both in one process", against_baseline(*rates([ours, theirs], 300))
+    yield name, against_baseline(*rates(runners, 300))
 
 
 def profile() -> Rows:

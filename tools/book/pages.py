@@ -22,6 +22,7 @@ PARTS = {
         f"docs/{name}"
         for name in ("tpu", "audit", "diagnosis", "runs", "api", "measurements", "contributing")
     ],
+    "Upgrading": ["CHANGELOG"],
 }
 _LINK = re.compile(r"\]\((?!https?://)([\w./-]+)[#)]")
 _BADGE = re.compile(r"\[!\[Open in Colab\]\(\S+?\)\]\((\S+)\)")
@@ -30,7 +31,8 @@ _BADGE = re.compile(r"\[!\[Open in Colab\]\(\S+?\)\]\((\S+)\)")
 def stage(source: Path, recorded: dict[str, Path]) -> None:
     """`recorded` gives the cache folder of each lesson whose controls were computed."""
     texts = {Path("index.md"): _read(ROOT / "README.md")}
-    texts |= {path.relative_to(ROOT): _read(path) for path in ROOT.glob("docs/*.md")}
+    for path in (*ROOT.glob("docs/*.md"), ROOT / "CHANGELOG.md"):
+        texts[path.relative_to(ROOT)] = _read(path)
     texts[Path("index.md")] += "".join(_toctree(pages, name) for name, pages in PARTS.items())
     texts[Path("docs/api.md")] += "\n## From the docstrings\n" + _toctree(["api/*"])
     for path, text in texts.items():
