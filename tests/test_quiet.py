@@ -44,6 +44,14 @@ def test_retracing_that_the_library_causes_is_not(shown):
     assert triple.experimental_get_tracing_count() == 5 and not shown
 
 
+def test_nor_is_a_new_loop_for_each_run(shown):
+    for _ in range(6):
+        standalone.make_loop(cpu_strategy(1), lambda shard: None)(
+            iter(tf.data.Dataset.range(1)), tf.constant(1)
+        )
+    assert not shown
+
+
 def test_any_other_warning_is_shown_and_a_sum_over_replicas_is_not_reported(shown):
     strategy = cpu_strategy(2)
     strategy.reduce("SUM", strategy.run(lambda: tf.constant(1.0)), None)

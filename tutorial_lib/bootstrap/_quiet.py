@@ -8,6 +8,9 @@ import tempfile
 import traceback
 from collections.abc import Iterator
 
+# The lessons make one of these for each run, and TensorFlow counts them all as one function.
+_MADE_FOR_EACH_RUN = ("make_loop.<locals>.loop", "TensorFlowTrainer._make_function")
+
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
@@ -48,7 +51,10 @@ def _is_news(record: logging.LogRecord) -> bool:
     message = record.getMessage()
     if "eagerly has significant overhead" in message:  # the lessons step through `run` by hand
         return False
-    if "triggered tf.function retracing" in message:  # Trainers, audits and panels trace afresh
-        callers = {frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)}
-        return not any(name.startswith("tutorial_lib.") for name in callers - {__name__})
-    return True
+    if "triggered tf.function retracing" not in message:
+        return True
+    if any(name in message for name in _MADE_FOR_EACH_RUN):
+        return False
+    # The library's Trainers, audits, exercises and panels trace afresh too.
+    callers = {frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)}
+    return not any(name.startswith("tutorial_lib.") for name in callers - {__name__})
