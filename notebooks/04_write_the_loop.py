@@ -388,7 +388,8 @@ with_metrics = exercises.adopt(with_metrics, "with_metrics", globals())
 # ## 7. The checkpoint
 #
 # The usual way to resume is `checkpoint.restore(manager.latest_checkpoint)`. That trusts a small file named `checkpoint`, and if you copy a
-# run without that file, training silently starts again. This helper looks at the saved files themselves, and raises an error if the newest is damaged or does not fit.
+# run without that file, training silently starts again. This helper looks at the saved files themselves. A process that is killed while it saves
+# leaves half a checkpoint, so `is_whole` reads each one through, and the helper takes the newest that is whole. `plain_name` only gets round TensorFlow's trouble with brackets in a path.
 
 # %%
 source.show(standalone.restore_newest)
@@ -424,14 +425,15 @@ resume = exercises.adopt(resume, "resume", globals())
 #
 # ## Put it together
 #
-# This is the one function that is left. It builds everything that has variables inside the scope, and then calls your
+# What is left is the training itself. `train` locks the folder, so that two processes never save over each other, and then calls `train_alone`. That builds everything that has variables inside the scope, and then calls your
 # parts. It checks for NaN before each save, because the manager keeps only three checkpoints, and broken ones would soon replace the good ones.
+# `check_data` notes a checksum of the images in the folder, so that a run is never resumed on other data by mistake.
 
 # %%
-source.show(standalone.train)
+source.show(standalone.train, standalone.train_alone)
 
 # %% [markdown]
-# The next cell writes your parts and this function into one file, and loads that file. It never overwrites a file, so if you change an answer and run it again, the new program gets a new name.
+# The next cell writes your parts and these functions into one file, and loads that file. It never overwrites a file, so if you change an answer and run it again, the new program gets a new name.
 # The cell tells you which file is the latest, and which parts in it are yours.
 
 # %% cellView="form" jupyter={"source_hidden": true}
@@ -486,7 +488,7 @@ widgets.show(fig)
 
 # %% [markdown]
 # To keep your program, open the file browser at the left of Colab or JupyterLab, and download the file that was named above from the folder `runs`.
-# It needs TensorFlow, scikit-learn, and whatever you imported yourself. Run with `python`, it trains for 6,000 steps, and saves the generator as `standalone_run/generator.keras`.
+# It needs TensorFlow, scikit-learn, filelock, and whatever you imported yourself. Run with `python`, it trains for 6,000 steps, and saves the generator as `standalone_run/generator.keras`.
 #
 # ## Explore
 #

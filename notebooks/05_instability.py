@@ -76,8 +76,6 @@ with bootstrap.quiet():
 
 # %% cellView="form" jupyter={"source_hidden": true}
 # @title Imports and settings
-import warnings
-
 import keras
 import numpy as np
 
@@ -195,6 +193,7 @@ def batch_norm_generator(synchronized):
 
 
 # %% [markdown]
+# The `Trainer` refuses a plain BatchNorm on several replicas. We want to see its effect, so the next cell passes `check=False`.
 # Look for the rows in which two replicas differ from one.
 
 
@@ -202,8 +201,7 @@ def batch_norm_generator(synchronized):
 # @title Take three SGD steps on one replica and on two, with each suspect
 def three_steps(replicas, **parts):
     settings = Config(optimizer="sgd", learning_rate=0.01)
-    with warnings.catch_warnings(action="ignore"):  # the Trainer warns of the plain BatchNorm
-        trainer = Trainer(cpu_strategy(replicas), settings, ring, **parts)
+    trainer = Trainer(cpu_strategy(replicas), settings, ring, check=False, **parts)
     before = trainer.critic.weights[0].numpy()
     return trainer.run(3, progress=False), trainer.critic.weights[0].numpy() - before
 
@@ -227,11 +225,11 @@ for name, parts in suspects.items():
 
 # %% [markdown]
 # Only the hand-written update shows in `weight_drift`. The other two keep the replicas in step, and quietly train something else.
-# Plain BatchNorm is not always a mistake, since a shard of at least 32 examples often gives good enough statistics. But it makes your results depend on the machine.
+# Plain BatchNorm is not always a mistake, since a shard of at least 32 examples often gives good enough statistics. But it makes your results depend on the machine, which is why the `Trainer` takes it only if you insist.
 #
 # This test hands both runs the same noise, so it cannot see one last trouble, **shared noise**. If every replica starts from the same seed, they all draw the same numbers, and the batch
 # holds $b$ different fakes instead of $B$. Noise from a Keras `SeedGenerator` is shared in this way, because its seed is a mirrored variable, and `noise_spread` is then 0. The cure is lesson 04's `draw`, whose seed includes the replica's number.
-# Keras's `Dropout` repeats its masks for the same reason, which `noise_spread` cannot see. [Lesson 10](10_a_real_run.ipynb) mends that.
+# Keras's `Dropout` repeats its masks for the same reason, which `noise_spread` cannot see, so the `Trainer` refuses it on several replicas too. [Lesson 10](10_a_real_run.ipynb) mends that.
 #
 # If the replicas pass these tests, and each gets different examples, look at the settings next. A GAN can be unstable on one device with no bug at all, as "Going further" shows.
 #

@@ -86,7 +86,7 @@ from PIL import Image, ImageOps
 from tutorial_lib import data, plots, quality, source, widgets
 from tutorial_lib.audit import audit_step
 from tutorial_lib.runtime import best_strategy, cpu_strategy
-from tutorial_lib.standalone import make_loop, restore_newest, with_metrics
+from tutorial_lib.standalone import make_loop, plain_name, restore_newest, with_metrics
 
 strategy = best_strategy()
 device = tf.DeviceSpec.from_string(strategy.extended.worker_devices[0]).device_type
@@ -478,7 +478,7 @@ def train(strategy, folder, steps, chance):
         means = {"critic_loss": keras.metrics.Mean()}
         checkpoint = tf.train.Checkpoint(nets=[generator, critic, average], optimizers=optimizers)
         restore_newest(checkpoint, str(folder))
-    manager = tf.train.CheckpointManager(checkpoint, folder, max_to_keep=3)
+    manager = tf.train.CheckpointManager(checkpoint, plain_name(str(folder)), max_to_keep=3)
     step = make_step(generator, critic, *optimizers, GLOBAL_BATCH_SIZE, chance)
     step = with_metrics(with_average(step, generator, average, optimizers[0]), means)
     loop, batches = make_loop(strategy, step), make_batches(strategy)
@@ -543,10 +543,17 @@ widgets.show(fig)
 # %%
 source.show(quality.kid)
 
+# %% [markdown]
+# The judge first tests itself on pictures whose pixels it has scrambled. If it takes those for real, as it may with a small folder of your own, it refuses to score. The lesson then says why, and goes on without scores.
+
 # %% tags=["program"]
 images, one_hot = (part.numpy() for part in decode(next(iter(read_records().batch(60_000)))))
 labels = one_hot.argmax(axis=1)
-judge = quality.ImageJudge(images, labels)
+try:
+    judge = quality.ImageJudge(images, labels)
+except ValueError as reason:
+    judge = None
+    print(f"THERE ARE NO SCORES. {reason}")
 
 
 def measure(generator, seed, noise_scale=1.0):
@@ -575,20 +582,26 @@ def measure(generator, seed, noise_scale=1.0):
 # %% cellView="form" jupyter={"source_hidden": true}
 # @title Score each generator five times, and draw the scores
 contenders = {f"{run}, {kind}": model for run in runs for kind, model in runs[run].items()}
-scores = {
-    name: [measure(model, seed) for seed in range(5)]
-    for name, model in (contenders | {"real": None}).items()
-}
-fig, row = plots.figure(
-    "The last and the averaged generator, with and without augmentation", 5, height=2.6, sharey=True
-)
-for axes, what in zip(row, scores["real"][0], strict=True):
-    *values, floor = np.array([[each[what] for each in sets] for sets in scores.values()])
-    axes.errorbar(np.mean(values, 1), list(contenders), xerr=np.std(values, 1, ddof=1), fmt="o")
-    axes.axvline(floor.mean(), **plots.REFERENCE)
-    axes.axvspan(*(floor.mean() + np.array([-1, 1]) * floor.std(ddof=1)), color="#DDDDDD")
-    axes.set(xlabel=what, ylim=(3.5, -0.5))
-widgets.show(fig)
+
+
+def draw_scores(scores):
+    title = "The last and the averaged generator, with and without augmentation"
+    fig, row = plots.figure(title, 5, height=2.6, sharey=True)
+    for axes, what in zip(row, scores["real"][0], strict=True):
+        *values, floor = np.array([[each[what] for each in sets] for sets in scores.values()])
+        axes.errorbar(np.mean(values, 1), list(contenders), xerr=np.std(values, 1, ddof=1), fmt="o")
+        axes.axvline(floor.mean(), **plots.REFERENCE)
+        axes.axvspan(*(floor.mean() + np.array([-1, 1]) * floor.std(ddof=1)), color="#DDDDDD")
+        axes.set(xlabel=what, ylim=(3.5, -0.5))
+    return fig
+
+
+if judge:
+    scores = {
+        name: [measure(model, seed) for seed in range(5)]
+        for name, model in (contenders | {"real": None}).items()
+    }
+    widgets.show(draw_scores(scores))
 
 # %% [markdown]
 # In the saved run the averaged generator is closer to the real pictures' scores than the last one is, on both distances and on precision, and it cost nothing to train. Its recall can go either way. Augmentation brings no clear gain.
@@ -604,9 +617,11 @@ widgets.show(fig)
 # %% cellView="form" jupyter={"source_hidden": true}
 # @title Drawing: one class, at one scale of the noise
 def ask_for(wanted=NAMES[0], noise_scale=1):
-    found = measure(exported, 0, noise_scale)
     noise = noise_scale * np.random.default_rng(0).normal(size=(30, LATENT_DIM))
-    title = f"{wanted}, noise × {noise_scale:g}: precision {found['precision']:.2f}, recall {found['recall']:.2f}"
+    title = f"{wanted}, noise × {noise_scale:g}"
+    if judge:
+        found = measure(exported, 0, noise_scale)
+        title += f": precision {found['precision']:.2f}, recall {found['recall']:.2f}"
     fig, axes = plots.figure(title.replace("$", r"\$"), height=2.4)
     plots.grid(axes, exported([noise, np.eye(CLASSES)[[NAMES.index(wanted)] * 30]]).numpy(), 10)
     return fig

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import ROOT, SMALL, VECTORS, dense, python
+from tutorial_lib import faults, steps
 from tutorial_lib.checkpoints import _file, saved_config, train_in_folder
 from tutorial_lib.data import load
 from tutorial_lib.runtime import cpu_strategy
@@ -226,8 +227,8 @@ def test_the_readers_copies_are_never_pruned_and_never_resumed_from(folder, trai
 
 
 def test_config_json_holds_only_settings_that_ran(folder, trainer, capsys):
-    for steps, rate, saved in ((4, 0.5, (20, 0.01)), (25, 0.02, (25, 0.02))):
-        trainer.adjust(steps=steps, learning_rate=rate)
+    for length, rate, saved in ((4, 0.5, (20, 0.01)), (25, 0.02, (25, 0.02))):
+        trainer.adjust(steps=length, learning_rate=rate)
         train_in_folder(trainer, folder)
         settings = json.loads((folder / "config.json").read_text())
         assert (settings["steps"], settings["learning_rate"]) == saved
@@ -261,18 +262,37 @@ def test_a_network_that_differs_anywhere_is_refused_by_name(tmp_path):
             train(**changes)
 
 
-def test_a_format_1_folder_of_12_bit_pictures_resumes_and_says_what_changed(tmp_path):
+def test_a_format_1_folder_of_12_bit_pictures_resumes_once_the_data_is_accepted(tmp_path):
     """Saved at step 4 by the release that read them as nearly black. Never make it again."""
     folder = shutil.copytree(FIXTURES / "run_v1_12_bit", tmp_path / "run")
-    config = saved_config(folder).replace(steps=6)
-    with pytest.warns(UserWarning, match="guess"):
-        pictures = load(FIXTURES / "pictures_12_bit")
-    with pytest.raises(ValueError, match="different data"):
-        train_in_folder(Trainer(cpu_strategy(1), config, pictures[::-1]), folder)
-    trainer = Trainer(cpu_strategy(1), config, pictures)
-    with pytest.warns(UserWarning, match="now reads differently"):
+    pictures = load(FIXTURES / "pictures_12_bit", value_range=(0, 4095))
+    trainer = Trainer(cpu_strategy(1), saved_config(folder).replace(steps=6), pictures)
+    with pytest.raises(ValueError, match="different data.*accept_data=True.*--accept-data"):
         train_in_folder(trainer, folder)
+    train_in_folder(trainer, folder, accept_data=True)
     assert trainer.history["step"].tolist() == [2, 4, 6] and trainer.data.max() > 0.99
+    trainer.adjust(steps=8)
+    train_in_folder(trainer, folder)  # the folder now knows this data
+    assert trainer.step == 8
+
+
+def critic_step(*arguments):
+    """A reader's own, with the name of the library's."""
+    return steps.critic_step(*arguments)
+
+
+@pytest.mark.parametrize("parts", [{"critic_step": critic_step}, faults.keywords("mean_penalty")])
+def test_a_folder_gains_a_record_of_its_steps_and_then_refuses_others(parts, tmp_path):
+    folder = shutil.copytree(FIXTURES / "run_v1_vectors", tmp_path / "run")
+    with np.load(FIXTURES / "run_v1_vectors.npz") as known:
+        given = cpu_strategy(1), saved_config(folder).replace(steps=5), known["data"]
+    train_in_folder(Trainer(*given, **parts), folder)
+    before = contents(folder)
+    with pytest.raises(ValueError, match="different step functions.*check=False"):
+        train_in_folder(Trainer(*given), folder)
+    assert contents(folder) == before
+    train_in_folder(unchecked := Trainer(*given, check=False), folder)
+    assert unchecked.step == 5
 
 
 @pytest.mark.slow
@@ -325,12 +345,3 @@ def test_layers_in_a_list_are_compared_by_their_settings_and_not_their_names(tmp
     assert train(4) == train(4) == 1
     with pytest.raises(ValueError, match="different critic"):
         train(5)
-
-
-def test_a_run_on_digits_that_were_read_as_black_still_resumes(tmp_path):
-    config, black = SMALL.replace(steps=1), (np.array(load("digits")) + 1) / 2 / 8 - 1
-    train_in_folder(Trainer(cpu_strategy(1), config, black), tmp_path)
-    trainer = Trainer(cpu_strategy(1), config, load("digits", value_range=(0, 16)))
-    with pytest.warns(UserWarning, match="now reads differently"):
-        train_in_folder(trainer, tmp_path)
-    assert trainer.step == 1

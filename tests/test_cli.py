@@ -31,6 +31,15 @@ def test_train_writes_a_whole_run_folder_and_resumes_with_its_settings(tmp_path,
         assert [row["step"] for row in csv.DictReader(file)] == ["4", "6", "8"]
 
 
+def test_each_refusal_names_the_flag_that_lets_a_stored_run_go_on(tmp_path, capsys):
+    flags = ["--data", tmp_path / "table.npy", "--out", tmp_path / "run", "--replicas", 1]
+    for steps, table, flag in ((1, 100 * VECTORS, "--no-check"), (2, VECTORS, "--accept-data")):
+        np.save(tmp_path / "table.npy", table)
+        assert train(*flags, "--steps", steps) == 1 and flag in capsys.readouterr().err
+        assert train(*flags, "--steps", steps, flag) == 0
+        assert f"Trained to step {steps}" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("out", [".", "run"])
 def test_a_run_inside_its_data_folder_resumes(tmp_path, capsys, out):
     for number in range(6):

@@ -13,9 +13,7 @@ from scipy.spatial.distance import cdist
 
 from tutorial_lib.data import centres, load
 
-pytestmark = pytest.mark.filterwarnings("ignore:Shape .10, 6, 5. is read", "ignore:Only x_train")
-
-PIXELS = np.random.default_rng(0).integers(0, 256, (10, 6, 5), dtype=np.uint8)
+PIXELS = np.random.default_rng(0).integers(0, 256, (10, 6, 6), dtype=np.uint8)
 SCALED = (PIXELS / 127.5 - 1)[..., None]
 
 
@@ -58,6 +56,7 @@ def test_the_same_images_in_any_usual_range_load_the_same(images):
 
 @given(arrays(np.uint8, (3, 5, 5)))
 def test_loading_twice_changes_nothing(images):
+    images[0, 0, 0] = max(images[0, 0, 0], 17)  # dimmer bytes are refused
     once = load(images)
     np.testing.assert_allclose(once[..., 0], images / 127.5 - 1, atol=1e-6)
     np.testing.assert_array_equal(load(once), once)
@@ -85,12 +84,20 @@ def test_bright_bytes_are_scaled_once_however_they_are_copied(change, recwarn):
 
 
 @pytest.mark.parametrize("change", KEEP_THE_TYPE)
-def test_bright_floats_are_scaled_once_or_the_guess_is_told(change):
-    once = load(BRIGHT / 256)
-    changed = change(once)
-    np.testing.assert_array_equal(load(changed), changed)
-    with pytest.warns(UserWarning, match=r"guess.*value_range=\(-1, 1\)"):
-        load(np.array(once))
+def test_bright_floats_are_scaled_once(change):
+    """They reach mid-grey, which becomes 0, so only their type tells them from raw ones."""
+    raw = np.linspace(0.5, 0.9, 360).reshape(10, 6, 6, 1)
+    changed = change(load(raw, value_range=(0, 1)))
+    assert 0 <= changed.min() < changed.max() <= 0.8 + 1e-6
+    np.testing.assert_allclose(load(changed), np.array(changed), atol=1e-7)
+
+
+@pytest.mark.parametrize("change", LOSE_THE_TYPE)
+def test_bright_floats_that_have_lost_their_type_are_refused_and_not_scaled_again(change):
+    changed = change(load(BRIGHT / 256, value_range=(0, 1)))
+    with pytest.raises(ValueError, match=r"ambiguous.*value_range=\(-1, 1\)"):
+        load(changed)
+    np.testing.assert_array_equal(load(changed, value_range=(-1, 1)), changed)
 
 
 def test_new_values_are_scaled_again():
@@ -100,14 +107,15 @@ def test_new_values_are_scaled_again():
     in_place /= 2
     assigned[:] = PIXELS[..., None] / 255
     flat = load(PIXELS.reshape(10, -1))
-    for raw in ((once + 1) / 2, in_place, assigned, flat.reshape(10, 6, 5, 1)):
+    for raw in ((once + 1) / 2, in_place, assigned, flat.reshape(10, 6, 6, 1)):
         np.testing.assert_allclose(load(raw), SCALED, atol=1e-6)
 
 
-def test_what_could_be_a_time_series_is_told_how_it_was_read():
+def test_what_could_be_a_time_series_is_refused_and_either_fix_works():
     series = np.random.default_rng(0).random((100, 24, 6))
-    with pytest.warns(UserWarning, match="read as grey images, and scaled.*reshape"):
+    with pytest.raises(ValueError, match=r"ambiguous.*data\[..., None\].*reshape"):
         load(series)
+    np.testing.assert_allclose(load(series[..., None])[..., 0], 2 * series - 1, atol=1e-6)
     np.testing.assert_allclose(load(series.reshape(100, -1)).ravel(), series.ravel(), rtol=1e-6)
 
 
@@ -128,7 +136,7 @@ def test_a_finite_dataset_loads_like_its_array(batch):
 
 
 def test_datasets_that_cannot_be_loaded_say_why(monkeypatch):
-    monkeypatch.setattr("tutorial_lib.data._arrays.MAX_UNCOUNTED", 10)
+    monkeypatch.setattr("tutorial_lib.data._datasets.MAX_UNCOUNTED", 10)
     slices = tf.data.Dataset.from_tensor_slices
     for dataset, message in [
         (slices((PIXELS, np.arange(10))), r"no labels.*map\(lambda x, y: x\)"),
@@ -142,13 +150,13 @@ def test_datasets_that_cannot_be_loaded_say_why(monkeypatch):
             load(dataset)
 
 
-def test_a_sparse_matrix_loads_whole_and_arrays_left_out_are_named(tmp_path):
+def test_a_sparse_matrix_loads_whole_and_a_column_is_never_left_out(tmp_path):
     matrix = scipy.sparse.random(100, 20, 0.2, format="csr", dtype=np.float32, random_state=0)
     scipy.sparse.save_npz(tmp_path / "sparse.npz", matrix)
     for source in (matrix, tmp_path / "sparse.npz"):
         np.testing.assert_array_equal(load(source), matrix.toarray())
     np.savez(tmp_path / "points.npz", x=np.ones(5), y=np.ones(5))
-    with pytest.warns(UserWarning, match="Only x is read.*not y"):
+    with pytest.raises(ValueError, match="only one column.*column_stack"):
         load(tmp_path / "points.npz")
 
 
@@ -160,14 +168,42 @@ def test_vectors_keep_their_values_and_the_input_is_untouched():
     assert images.min() >= 0
 
 
-def test_an_unclear_range_is_asked_for():
+UNIT = np.linspace(0, 1, 360).reshape(10, 6, 6, 1)
+
+
+@pytest.mark.parametrize(
+    ("images", "value_range", "expected"),
+    [
+        (16 * UNIT, (0, 16), 2 * UNIT - 1),
+        (np.uint8(16 * UNIT), (0, 16), np.uint8(16 * UNIT) / 8 - 1),
+        (np.uint16(4000 * UNIT), (0, 65535), np.uint16(4000 * UNIT) / 32767.5 - 1),
+        (0.4 + UNIT / 2, (0, 1), UNIT - 0.2),  # no black
+        (1.01 * UNIT - 0.01, (0, 1), np.maximum(2.02 * UNIT - 1.02, -1)),  # as after resizing
+        (270 * UNIT - 8, (0, 255), np.clip(270 * UNIT - 8, 0, 255) / 127.5 - 1),
+        (6 * UNIT - 3, (-1, 1), 6 * UNIT - 3),  # standardised
+        (np.int64(2 * UNIT - 1), (-1, 1), np.int64(2 * UNIT - 1)),  # cast by mistake, or meant
+    ],
+)
+def test_a_range_in_doubt_is_asked_for_and_then_obeyed(images, value_range, expected):
     with pytest.raises(ValueError, match="ambiguous.*value_range"):
-        load(PIXELS / 16)
-    np.testing.assert_allclose(load(PIXELS / 16, value_range=(0, 255 / 16)), SCALED, atol=1e-6)
-    with pytest.raises(ValueError, match="does not hold"):
-        load(PIXELS, value_range=(0, 1))
-    with pytest.warns(UserWarning, match="left unscaled"):
-        np.testing.assert_allclose(load(SCALED * 3), SCALED * 3, atol=1e-6)
+        load(images)
+    np.testing.assert_allclose(load(images, value_range=value_range), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("images", "value_range"),
+    [
+        (PIXELS, (0, 1)),
+        (PIXELS, (-1, 1)),
+        (PIXELS, (255, 0)),
+        (PIXELS / 255, (0, 255)),
+        (SCALED, (0, 255)),
+        (SCALED, (0, 1)),
+    ],
+)
+def test_a_range_in_other_units_is_refused(images, value_range):
+    with pytest.raises(ValueError, match="does not fit.*own units"):
+        load(images, value_range=value_range)
 
 
 @pytest.mark.parametrize(
@@ -232,14 +268,8 @@ def test_bad_files_are_named_and_never_unpickled(tmp_path):
             load(tmp_path / name)
 
 
-def test_the_digits_take_their_range_in_either_unit():
-    for white in (1, 16):
-        np.testing.assert_array_equal(load("digits", value_range=(0, white)), load("digits"))
-
-
-def test_a_range_that_leaves_images_black_gets_a_warning():
-    with pytest.warns(UserWarning, match="all but black"):
-        load(PIXELS[..., None] / 255, value_range=(0, 255))
+def test_the_digits_take_their_range_in_scikit_learns_units():
+    np.testing.assert_array_equal(load("digits", value_range=(0, 32)), (load("digits") - 1) / 2)
 
 
 def test_a_list_past_the_limit_is_refused_before_it_is_stacked():

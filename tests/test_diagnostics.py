@@ -67,7 +67,7 @@ def test_each_symptom_gives_its_finding_alone(name, columns):
 
 
 def test_every_finding_has_a_symptom_above():
-    assert {name for name, _ in BROKEN} == set(diagnostics.NAMES)
+    assert {name for name, _ in BROKEN} == set(diagnostics.NAMES) - {"not_judged"}
 
 
 def test_non_finite_names_its_step():
@@ -83,13 +83,24 @@ def test_another_loops_columns_are_read_and_the_rest_is_reported_unchecked():
 
 def test_rows_of_text_with_holes_read_like_clean_columns():
     rows = [{"gp": str(1e6 * t), "g_loss": "" if i % 5 else "1.5"} for i, t in enumerate(T)]
-    assert found(rows) == found({"penalty": 1e6 * T}) == ["unconstrained_critic"]
+    assert found(rows) == found({"penalty": 1e6 * T}) == ["unconstrained_critic", "not_judged"]
 
 
-def test_an_empty_or_short_history_is_unchecked_not_healthy():
-    assert set(diagnose({"step": []}).unchecked) == set(diagnostics.NAMES)
-    assert str(diagnose({"d_loss": [None] * 20})).startswith("Nothing could be checked.")
-    assert "10 or more" in diagnose({"gap": [1, 2]}).unchecked["diverging"]
+@pytest.mark.parametrize(
+    ("log", "lack"),
+    [
+        ({}, "needs the column critic_loss or gap"),
+        ({"step": []}, "needs the column critic_loss or gap"),
+        ({"g_loss": T, "critic_mean_of_5": T}, "needs the column critic_loss or gap"),
+        ({"d_loss": [None] * 20}, "10 or more values of critic_loss"),
+        ({"critic_loss": [-1, -1e3, -1e6, -1e9, -1e12]}, "10 or more values of critic_loss"),
+        ({"g_loss": T, "gap": T[:5]}, "10 or more values of gap"),
+    ],
+)
+def test_a_log_that_could_not_be_judged_never_gives_an_empty_list(log, lack):
+    (finding,) = diagnosis = diagnose(log)
+    assert finding.name == "not_judged" and lack in finding.evidence
+    assert lack in diagnosis.unchecked["diverging"] and "No findings" not in str(diagnosis)
 
 
 @pytest.mark.parametrize(
@@ -142,8 +153,8 @@ def test_replica_spread_is_the_spread_of_each_replicas_own_mean():
 @pytest.mark.parametrize("rows", [10, 12, 15, 150])
 @pytest.mark.parametrize("power", [1.5, 2])
 def test_a_gap_that_climbs_while_the_critic_learns_is_too_early_to_tell(rows, power):
-    diagnosis = diagnose({"d_loss": -20 * np.linspace(0.01, 1, rows) ** power})
-    assert diagnosis == [] and "too early to tell" in str(diagnosis).splitlines()[0]
+    (finding,) = diagnose({"d_loss": -20 * np.linspace(0.01, 1, rows) ** power})
+    assert finding.name == "not_judged" and "too early to tell" in finding.evidence
 
 
 def test_the_same_gap_is_healthy_once_it_has_fallen():
@@ -155,8 +166,3 @@ def test_the_same_gap_is_healthy_once_it_has_fallen():
 def test_a_huge_stalled_loss_points_to_unscaled_data():
     (finding,) = diagnose({"D loss": -7_890 + 90 * np.sin(np.arange(10))})
     assert finding.name == "huge_gap" and "Unscaled data" in finding.causes
-
-
-@pytest.mark.parametrize("log", [{"g_loss": T, "critic_mean_of_5": T}, {"g_loss": T, "gap": T[:5]}])
-def test_an_unread_critic_comes_before_any_verdict(log):
-    assert str(diagnose(log)).startswith("No verdict on the critic")

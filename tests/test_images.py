@@ -6,9 +6,9 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 
-from tutorial_lib.data import _fashion, _images, labels, load
+from tutorial_lib.data import _fashion, _picture, labels, load
 
 Y, X = np.mgrid[:16, :24]
 COLOUR = np.uint8(np.stack([X * 10, Y * 15, 250 - X * 5 - Y * 5], axis=-1) // 30 * 30)
@@ -94,11 +94,11 @@ RAMP = np.linspace(0, 1, 384).reshape(16, 24)
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
 @pytest.mark.parametrize("white", [255, 1023, 4095, 16383])
-def test_deep_pictures_keep_every_level_and_say_that_their_range_is_a_guess(tmp_path, white, name):
+def test_deep_pictures_keep_every_level_and_dim_ones_need_their_range(tmp_path, white, name):
     levels = np.uint16(RAMP * white)
     Image.fromarray(levels).save(tmp_path / name)
-    with pytest.warns(UserWarning, match=f"guess.*{white} as white"):
-        np.testing.assert_allclose(load(tmp_path)[0, ..., 0], levels / white * 2 - 1, atol=1e-6)
+    with pytest.raises(ValueError, match=f"ambiguous.*0 to {white}.*value_range"):
+        load(tmp_path)
     chosen = load(tmp_path, value_range=(0, 2 * white))
     np.testing.assert_allclose(chosen[0, ..., 0], levels / white - 1, atol=1e-6)
     with pytest.raises(ValueError, match=f"runs from 0 to {white}"):
@@ -113,11 +113,47 @@ def test_deep_colour_keeps_every_level_beside_a_picture_of_bytes(tmp_path):
     np.testing.assert_allclose(load(tmp_path, value_range=(0, 4095)), expected, atol=1e-6)
 
 
+def write_deep_tiff(path, values, *, photometric, planar):
+    """An uncompressed 16-bit TIFF, which Pillow cannot write in colour."""
+    height, width, samples = values.shape
+    strips = values.transpose(2, 0, 1) if planar else values[None]
+    tags = TiffImagePlugin.ImageFileDirectory_v2()
+    tags.update({256: width, 257: height, 258: (16,) * samples, 259: 1, 262: photometric})
+    tags.update({277: samples, 278: height, 284: 2 if planar else 1})
+    tags[279] = (2 * strips[0].size,) * len(strips)
+    tags[273] = tuple(2 * strips[0].size * n for n in range(len(strips)))  # from the tags' end
+    path.write_bytes(b"II*\0\x08\0\0\0" + tags.tobytes(8) + strips.astype("<u2").tobytes())
+
+
+@pytest.mark.parametrize(
+    ("samples", "photometric", "planar", "refusal"),
+    [(3, 2, False, ""), (1, 1, False, ""), (3, 2, True, "planes"), (1, 0, False, "white as 0")],
+)
+def test_a_deep_tiff_is_read_exactly_or_refused(tmp_path, samples, photometric, planar, refusal):
+    values = np.random.default_rng(0).integers(0, 65536, (8, 12, samples))
+    write_deep_tiff(tmp_path / "a.tif", values, photometric=photometric, planar=planar)
+    if refusal:
+        with pytest.raises(ValueError, match=f"a.tif.*{refusal}.*PNG"):
+            load(tmp_path)
+    else:
+        np.testing.assert_allclose(load(tmp_path)[0], values / 32767.5 - 1, atol=1e-6)
+
+
+def test_no_page_is_dropped_and_a_phones_second_image_is_no_page(tmp_path):
+    def load_two(name, **options):
+        first, second = Image.fromarray(GREY), Image.fromarray(255 - GREY)
+        return load_one(tmp_path, first, name, save_all=True, append_images=[second], **options)
+
+    np.testing.assert_allclose(load_two("a.jpg", format="MPO", quality=99), GREY[..., None], atol=3)
+    with pytest.raises(ValueError, match="b.tif.*2 pages"):
+        load_two("b.tif")
+
+
 def test_transparent_parts_are_white(tmp_path):
     assert (load_one(tmp_path, Image.new("RGBA", (8, 8), (255, 0, 0, 0))) == 255).all()
 
 
-def test_sub_folders_mixed_sizes_and_clutter(tmp_path):
+def test_sub_folders_mixed_sizes_and_clutter(tmp_path, capsys):
     for folder in ("b/deep", "__MACOSX", ".ipynb_checkpoints"):
         (tmp_path / folder).mkdir(parents=True)
     Image.new("L", (200, 100), 51).save(tmp_path / "a.png")
@@ -132,8 +168,8 @@ def test_sub_folders_mixed_sizes_and_clutter(tmp_path):
     ):
         (tmp_path / clutter).write_bytes(b"\0\5\x16\7")
     (tmp_path / "b/loop").symlink_to(tmp_path)
-    with pytest.warns(UserWarning, match="Read 2 picture.*passed over 2 other.*Thumbs.db"):
-        images = load(tmp_path)
+    images = load(tmp_path)
+    assert "2 other file(s), such as Thumbs.db, labels.csv" in capsys.readouterr().out
     assert images.shape == (2, 64, 64, 3)
     np.testing.assert_allclose(images[:, 0, 0], [[-0.6] * 3, [1, -1, -1]], atol=1e-6)
     assert load(str(tmp_path), size=(12, 20)).shape == (2, 12, 20, 3)
@@ -162,11 +198,11 @@ def test_bad_folders_are_explained(tmp_path, monkeypatch):
 
 def test_limits_are_applied_before_any_picture_is_decoded(tmp_path, monkeypatch):
     Image.fromarray(COLOUR).save(tmp_path / "a.png")
-    monkeypatch.setattr(_images, "_pixels", lambda *_: pytest.fail("decoded"))
-    monkeypatch.setattr("tutorial_lib.data._arrays.MAX_VALUES", 1_000)
+    monkeypatch.setattr(_picture, "pixels", lambda *_: pytest.fail("decoded"))
+    monkeypatch.setattr("tutorial_lib.data._limits.MAX_VALUES", 1_000)
     with pytest.raises(ValueError, match="4 GiB"):
         load(tmp_path)
-    monkeypatch.setattr(_images, "MAX_PIXELS", 100)
+    monkeypatch.setattr(_picture, "MAX_PIXELS", 100)
     with pytest.raises(ValueError, match="a.png is past the limit"):
         load(tmp_path)
 

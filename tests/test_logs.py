@@ -111,7 +111,13 @@ def test_csv_loggers_file(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"", "first line"), ("d_loss\n1".encode("utf-16"), "UTF-8"), (b"gap,gp\n1,5,2", "Line 2")],
+    [
+        (b"", "first line"),
+        ("d_loss\n1".encode("utf-16"), "UTF-8"),
+        (b"gap,gp\n1,5,2", "Line 2"),
+        (b"gap,gp\n1,5\n1,5,,2", "line 3"),
+        (b'gap,note\n1,\n2,"lr halved\n3,\n', "EOF inside string"),
+    ],
 )
 def test_a_file_that_cannot_be_read_says_why(tmp_path, content, message):
     (tmp_path / "log.csv").write_bytes(content)
@@ -124,14 +130,18 @@ def saved(folder, text):
     return folder / "log.csv"
 
 
-@given(st.integers(101, 999), st.booleans())
-def test_a_batch_counter_never_reorders_a_log_that_is_in_order(per_epoch, with_epoch):
+@given(st.integers(101, 999))
+def test_a_batch_counter_never_reorders_a_log_that_is_in_order(per_epoch):
     epochs, batches = divmod(np.arange(100) * 97, per_epoch)
-    diagnosis = diagnose(
-        {"batch": batches, "gap": GROWING} | ({"epoch": epochs} if with_epoch else {})
-    )
-    assert [finding.name for finding in diagnosis] == ["diverging"]
-    assert str(diagnosis).startswith("The order of the rows is a guess") != with_epoch
+    assert found({"epoch": epochs, "batch": batches, "gap": GROWING}) == ["diverging"]
+    alone = np.arange(100) * 97 % (4 * per_epoch)  # it starts again in at most one row in four
+    assert found({"batch": alone, "gap": GROWING}) == ["diverging"]
+
+
+def test_rows_in_no_order_that_can_be_told_are_refused():
+    uneven = np.random.default_rng(0).permutation(STEPS**2)
+    with pytest.raises(ValueError, match="order of the rows is ambiguous.*batch.*drop that column"):
+        diagnose({"batch": uneven, "gap": GROWING})
 
 
 @pytest.mark.parametrize("mark", [",", ".", " ", "\u00a0", "'"])
@@ -142,9 +152,15 @@ def test_grouped_thousands_and_an_empty_row_keep_the_order(tmp_path, mark, order
     assert str(diagnose(tmp_path / "log.csv")).startswith("diverging")
 
 
-def test_a_counter_that_is_no_number_is_not_passed_over_in_silence():
-    diagnosis = diagnose({"epoch": [f"{i}/100" for i in STEPS], "gap": FALLING})
-    assert str(diagnosis).startswith("The order of the rows is a guess: epoch")
+@pytest.mark.parametrize("order", [STEPS, STEPS[::-1]])
+def test_a_counter_may_be_written_as_keras_prints_it(order):
+    log = {"epoch": [f"{i}/100" for i in order], "gap": np.take(GROWING, order)}
+    assert found(log) == ["diverging"]
+
+
+def test_a_separator_at_the_end_of_each_row_does_no_harm(tmp_path):
+    rows = "".join(f"{step},{gap},\n" for step, gap in enumerate(GROWING))
+    assert found(saved(tmp_path, f"step,gap\n{rows}")) == ["diverging"]
 
 
 def test_grouped_thousands_in_a_loss_are_refused(tmp_path):
@@ -162,6 +178,7 @@ def test_nan_that_pandas_saved_as_blanks_is_found(tmp_path, index, first_nan):
     assert (f"step {first_nan}." if index else f"row {first_nan + 1}.") in finding.evidence
 
 
-def test_a_generators_loss_that_stops_is_reported():
-    diagnosis = diagnose({"d_loss": FALLING, "g_loss": [1.0] * 20 + [None] * 80})
-    assert str(diagnosis).startswith("The generator's loss is blank from row 21")
+def test_a_logged_nan_counts_even_where_a_blank_would_not(tmp_path):
+    rows = "".join(f"{loss},{1 if step < 20 else 'nan'}\n" for step, loss in enumerate(FALLING))
+    assert found(saved(tmp_path, f"d_loss,g_loss\n{rows}")) == ["non_finite"]
+    assert found(saved(tmp_path, f"d_loss,g_loss\n{rows.replace('nan', '')}")) == []

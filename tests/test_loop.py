@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tutorial_lib import loop, steps
 from tutorial_lib.runtime import cpu_strategy
+from tutorial_lib.training import _packing
 
 # Nine batches of four. Batch k has the examples 4k to 4k + 3, and noise that is all k.
 BATCHES = loop.Batches(
@@ -59,7 +60,7 @@ def test_take_steps_logs_each_share_and_stops_after_a_step_with_nan(gan, broken_
 def test_train_gives_a_row_for_each_step_and_counts_them(gan):
     counter, given = tf.Variable(10, dtype=tf.int64), plan(np.arange(36, dtype=np.float32))
     done, log = tf.function(
-        lambda: loop.train(cpu_strategy(2), gan, critic_step, generator_step, counter, *given)
+        lambda: _packing.train(cpu_strategy(2), gan, critic_step, generator_step, counter, *given)
     )()
     assert (done, counter, list(log)) == (2, 12, [("real", "noise")])
     rows = [[[5, 2], [9, 2]], [[29, 10], [33, 10]], [[0, 0], [0, 0]]]
@@ -70,5 +71,5 @@ def test_on_replicas_gives_a_row_for_each_replica(gan):
     def step(gan, shard):
         return {"sum": tf.reduce_sum(shard), "count": tf.size(shard)}
 
-    log = loop.on_replicas(cpu_strategy(2), step, gan, tf.range(4.0))
+    log = _packing.on_replicas(cpu_strategy(2), step, gan, tf.range(4.0))
     assert log["sum", "count"].numpy().tolist() == [[1, 2], [5, 2]]

@@ -1,4 +1,4 @@
-"""The reader's own networks and steps are used rightly, or the reader is told."""
+"""The reader's own networks and steps are used rightly, or are refused."""
 
 import keras
 import numpy as np
@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tests.helpers import SMALL, VECTORS, flat_weights
 from tutorial_lib import faults, steps
-from tutorial_lib.checkpoints import train_in_folder
+from tutorial_lib.checkpoints import saved_config, train_in_folder
 from tutorial_lib.diagnostics import diagnose
 from tutorial_lib.runtime import cpu_strategy, xla_strategy
 from tutorial_lib.training import Trainer, _adam
@@ -48,7 +48,7 @@ class Block(keras.Layer):
         return self.parts[0](x)
 
 
-def test_batch_norm_is_warned_of_where_it_matters(recwarn):
+def test_batch_norm_is_refused_only_where_it_matters():
     def trainer(replicas, config=SMALL, synchronized=None, **networks):
         if synchronized is not None:
             layers = [keras.Input((8,)), Block(synchronized), keras.layers.Dense(3)]
@@ -60,24 +60,30 @@ def test_batch_norm_is_warned_of_where_it_matters(recwarn):
         1, SMALL.replace(constraint="clip"), critic=lambda: faults.batch_norm_critic((3,))
     )
     trainer(1, synchronized=False), trainer(2, synchronized=True)
-    assert not [warning for warning in recwarn if "BatchNorm" in str(warning.message)]
-    with pytest.warns(UserWarning, match="critic has BatchNormalization.*LayerNormalization"):
-        clipped.adjust(constraint="two_sided")
-    with pytest.warns(UserWarning, match="replica count.*replica 0.*synchronized=True"):
+    for change in (lambda: clipped.adjust(constraint="two_sided"), lambda: clipped.reset(SMALL)):
+        with pytest.raises(ValueError, match="critic has BatchNormalization.*LayerNormalization"):
+            change()
+        assert clipped.config.constraint == "clip"
+    with pytest.raises(ValueError, match="replica count.*synchronized=True"):
         trainer(2, synchronized=False)
 
 
-def test_a_steps_own_columns_never_replace_another_or_become_a_formula(tmp_path):
-    def critic_step(*arguments):
-        own = {"step": 1.5, "diversity": 77.0, "gp": 3.0, "generator_loss": 4.0, "=1+1": 0.0}
-        return steps.critic_step(*arguments) | own
+def returning(**own):
+    return lambda *arguments: steps.critic_step(*arguments) | own
 
-    trainer = Trainer(cpu_strategy(1), SMALL, VECTORS, critic_step=critic_step)
-    with pytest.warns(UserWarning, match="is named 'own_"):
-        history = trainer.run(5)
-    row = {name: column[0] for name, column in history.items()}
-    assert (row["step"], row["own_step"], row["own_diversity"], row["gp"]) == (5, 1.5, 77, 3)
-    assert row["diversity"] < 77 and 4 in (row["generator_loss"], row["own_generator_loss"])
+
+@pytest.mark.parametrize("name", ["step", "diversity", "generator_loss"])
+def test_a_steps_own_column_never_takes_the_place_of_another(name):
+    trainer = Trainer(cpu_strategy(1), SMALL, VECTORS, critic_step=returning(**{name: 77.0}))
+    with pytest.raises(ValueError, match=f"Return it as 'own_{name}'"):
+        trainer.run(5)
+    assert trainer.step == 0
+
+
+def test_a_steps_own_columns_are_logged_and_never_become_a_formula(tmp_path):
+    critic_step = returning(**{"gp": 3.0, "=1+1": 0.0})
+    history = Trainer(cpu_strategy(1), SMALL, VECTORS, critic_step=critic_step).run(5)
+    assert history["gp"] == 3 != history["penalty"]
     history.to_csv(tmp_path / "history.csv")
     assert ",'=1+1," in (tmp_path / "history.csv").read_text()
     for log in (history, tmp_path / "history.csv"):
@@ -114,8 +120,8 @@ def dropout():
 @pytest.mark.parametrize(
     ("strategy", "changes", "data", "critic", "message"),
     [
-        (lambda: cpu_strategy(2), {}, VECTORS, dropout, "Dropout draws the same mask"),
-        (lambda: xla_strategy(1), {}, VECTORS, dropout, "another under XLA"),
+        (lambda: cpu_strategy(2), {}, VECTORS, dropout, "Dropout draws the same numbers"),
+        (lambda: xla_strategy(2), {}, VECTORS, dropout, "Dropout draws the same numbers"),
         (
             lambda: cpu_strategy(1),
             {"precision": "mixed_bfloat16"},
@@ -128,32 +134,75 @@ def dropout():
         (lambda: cpu_strategy(1), {}, VECTORS * [1, 1, 1e-3], None, "column 2 runs from"),
     ],
 )
-def test_what_trains_otherwise_than_expected_gets_a_warning(
+def test_what_would_train_wrongly_is_refused_unless_the_reader_insists(
     strategy, changes, data, critic, message
 ):
-    with pytest.warns(UserWarning, match=message):
+    with pytest.raises(ValueError, match=f"{message}.*check=False.*--no-check"):
         Trainer(strategy(), SMALL.replace(**changes), data, critic=critic)
+    assert Trainer(strategy(), SMALL.replace(**changes), data, critic=critic, check=False).step == 0
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
-def test_ordinary_choices_get_no_warning():
-    Trainer(cpu_strategy(1), SMALL, VECTORS, critic=dropout)
-    Trainer(cpu_strategy(2), SMALL.replace(precision="mixed_bfloat16"), VECTORS * [1, 1, 0])
+def test_an_activity_regulariser_is_refused_or_weighs_the_same_on_any_shard():
+    def critic():
+        return critic_with(activity_regularizer=keras.regularizers.L1(1.0))
+
+    try:
+        model = Trainer(cpu_strategy(2), SMALL, VECTORS, critic=critic).critic
+    except ValueError as error:
+        assert "activity regulariser" in str(error) and "add_loss" in str(error)
+    else:
+        losses = [(model(tf.ones((size, 3))), sum(model.losses))[1] for size in (2, 8)]
+        np.testing.assert_allclose(*losses, rtol=1e-5)
 
 
-@pytest.mark.parametrize("make", [cpu_strategy, pytest.param(xla_strategy, marks=pytest.mark.slow)])
-def test_state_that_a_step_updates_is_named_when_it_trains_and_when_it_resumes(make, tmp_path):
-    with (strategy := make(2)).scope():
+@pytest.mark.parametrize("make", [cpu_strategy, xla_strategy])
+def test_dropout_on_one_replica_draws_a_new_mask_in_each_step(make):
+    def step(gan, noise):
+        return {"score": gan.critic(tf.ones((1, 3)), training=True)[0, 0]}
+
+    parts = {"critic": dropout, "critic_step": lambda *_: {"nothing": 0.0}, "generator_step": step}
+    history = Trainer(make(1), SMALL.replace(log_every=1), VECTORS, **parts).run(12)
+    assert len(set(history["score"])) > 4  # of the 16 that four units' masks can give
+
+
+def test_a_constant_column_and_a_pixel_that_is_seldom_lit_are_ordinary():
+    table = VECTORS * [1, 0, 0]
+    table[::50, 2] = 0.01
+    assert Trainer(cpu_strategy(2), SMALL.replace(precision="mixed_bfloat16"), table).step == 0
+
+
+def averaging(strategy, from_step=0):
+    with strategy.scope():
         average, only_read = tf.Variable(0.0, name="average"), tf.Variable(0.5, name="only_read")
 
     def generator_step(gan, noise):
-        average.assign(only_read * average + 1)
+        has_begun = tf.cast(gan.generator_optimizer.iterations >= from_step, tf.float32)
+        average.assign(only_read * average + has_begun)
         return steps.generator_step(gan, noise)
 
-    for _ in range(2):
-        trainer = Trainer(strategy, SMALL.replace(steps=3), VECTORS, generator_step=generator_step)
-        with pytest.warns(UserWarning, match="The steps update average, which belong"):
-            train_in_folder(trainer, tmp_path)
+    return {"generator_step": generator_step}
+
+
+@pytest.mark.parametrize("make", [cpu_strategy, pytest.param(xla_strategy, marks=pytest.mark.slow)])
+def test_state_that_a_folder_would_lose_is_refused_before_anything_is_saved(make, tmp_path):
+    strategy, config = make(2), SMALL.replace(steps=1)
+    trainer = Trainer(strategy, config, VECTORS, **averaging(strategy))
+    with pytest.raises(ValueError, match="The steps update average, which belong.*check=False"):
+        train_in_folder(trainer, tmp_path)
+    assert trainer.step == 0 and saved_config(tmp_path) is None
+    train_in_folder(
+        Trainer(strategy, config, VECTORS, check=False, **averaging(strategy)), tmp_path
+    )
+    with pytest.raises(ValueError, match="The steps update average"):  # nor is it resumed
+        train_in_folder(trainer, tmp_path)
+
+
+def test_state_that_changes_only_later_is_refused_before_a_checkpoint_could_lose_it(tmp_path):
+    strategy = cpu_strategy(1)
+    trainer = Trainer(strategy, SMALL.replace(steps=20), VECTORS, **averaging(strategy, 7))
+    with pytest.raises(ValueError, match="The steps update average, which"):
+        train_in_folder(trainer, tmp_path, checkpoint_every=5)
+    assert max(tmp_path.glob("checkpoints/*")).name == "step-000000005.npz"
 
 
 def test_reset_undoes_the_training_of_layers_that_a_builder_reuses():

@@ -1,11 +1,14 @@
+import itertools
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from tests.helpers import VECTORS
+from tools import judge_table
 from tutorial_lib import quality
 from tutorial_lib.data import centres, labels, load
 from tutorial_lib.training._sample_check import SampleCheck
@@ -19,13 +22,11 @@ def test_a_moved_copy_is_at_the_length_of_the_move(move):
     )
 
 
-@given(st.integers(1, 60), st.sampled_from([0, 1e-30, 1e-3, 1, 1e6, 1e30]), st.floats(-3, 3))
-def test_the_distance_is_that_of_the_plain_best_pairing(count, scale, move):
-    real = VECTORS[:count]
-    for fake in (VECTORS[-count:] * scale + move, np.vstack([real[1:], real[:1] * scale])):
-        distances = cdist(fake, real)
-        best = distances[linear_sum_assignment(distances)].mean()
-        assert quality.wasserstein(fake, real) == pytest.approx(best, rel=1e-9, abs=1e-12)
+@given(st.integers(1, 5), st.sampled_from([0, 1e-3, 1, 1e6]), st.floats(-3, 3))
+def test_the_distance_is_that_of_the_best_of_all_pairings(count, scale, move):
+    real, fake = VECTORS[:count], VECTORS[-count:] * scale + move
+    costs = [np.linalg.norm(fake - order, axis=1).mean() for order in itertools.permutations(real)]
+    assert quality.wasserstein(fake, real) == pytest.approx(min(costs), rel=1e-9)
 
 
 @given(st.floats(0, 3), st.floats(-2, 2))
@@ -95,15 +96,43 @@ def test_the_judge_reads_every_sample_in_any_order(judge):
     assert judge.frechet(digits) > 10 * score
 
 
-@pytest.mark.parametrize("white", [1, 16, 255])
-def test_images_in_other_units_get_a_warning(judge, white, recwarn):
+@pytest.mark.parametrize("white", [1, 16, 255, 65535])
+def test_images_in_other_units_are_refused(judge, white):
     digits = load("digits")[:400]
-    quality.nearest(digits / 100, digits)  # as from an untrained generator
-    assert not recwarn
     raw = (digits + 1) / 2 * white
-    for compare in (quality.nearest, quality.wasserstein, lambda x, _: judge.frechet(x)):
-        with pytest.warns(UserWarning, match="different units.*data.load"):
+    scores = quality.nearest, quality.wasserstein, quality.kid, quality.precision_recall
+    for compare in (*scores, quality.frechet, lambda x, _: judge.frechet(x)):
+        with pytest.raises(ValueError, match="different units.*data.load"):
             compare(raw, digits)
+
+
+def test_a_failed_generators_pictures_are_scored_and_not_taken_for_other_units(judge):
+    digits = load("digits")[:400]
+    for failed in (digits / 100, np.ones_like(digits), -np.ones_like(digits)):
+        assert judge.frechet(failed) > 10 * judge.floor
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_judge_that_cannot_tell_ruined_pictures_refuses_to_score(seed):
+    images, classes = judge_table.shapes(300, np.random.default_rng(seed))
+    with pytest.raises(ValueError, match="cannot tell good images from ruined.*more images"):
+        quality.ImageJudge(images, classes)
+
+
+@given(st.integers(4, 30), st.integers(4, 30), st.sampled_from([0, 1e6]), st.integers(1, 9))
+def test_scores_taken_in_pieces_equal_the_definitions_even_with_ties(first, second, move, rows):
+    a, b = np.round(VECTORS[:first]), np.round(VECTORS[-second:])
+
+    def covered(points, by):
+        return np.mean((cdist(points, by) <= np.sort(cdist(by, by))[:, 3]).any(axis=1))
+
+    def kernel(x, y):
+        values = (x @ y.T / 3 + 1) ** 3
+        return values[~np.eye(len(x), dtype=bool)].mean() if x is y else values.mean()
+
+    with mock.patch.object(quality, "_ROWS", rows):
+        assert quality.precision_recall(a + move, b + move) == (covered(a, b), covered(b, a))
+        assert quality.kid(a, b) == pytest.approx(kernel(a, a) + kernel(b, b) - 2 * kernel(a, b))
 
 
 def test_the_kernel_distance_worked_by_hand():

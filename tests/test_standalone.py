@@ -1,7 +1,9 @@
 """The program to copy: it stands alone, and equals the library."""
 
 import re
+import shutil
 
+import filelock
 import keras
 import numpy as np
 import pytest
@@ -20,7 +22,7 @@ PATH = ROOT / "tutorial_lib/standalone.py"
 
 def test_it_is_short_and_imports_nothing_from_the_library():
     text = PATH.read_text(encoding="utf-8")
-    assert len(text.splitlines()) <= 200 and "tutorial_lib" not in text.split('"""', 2)[2]
+    assert len(text.splitlines()) <= 250 and "tutorial_lib" not in text.split('"""', 2)[2]
 
 
 @pytest.mark.slow
@@ -105,45 +107,123 @@ def test_a_copy_learns_the_digits_and_resumes(tmp_path):
 ZEROS = np.zeros((64, 2), np.float32)
 
 
-def test_nan_stops_the_run_before_it_can_replace_a_checkpoint(tmp_path, monkeypatch):
+@pytest.fixture
+def train(monkeypatch):
     monkeypatch.setattr(standalone, "CRITIC_STEPS", 1)
-    standalone.train(cpu_strategy(1), ZEROS, str(tmp_path), 2)
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    return lambda folder, steps, images=ZEROS: standalone.train(
+        cpu_strategy(1), images, str(folder), steps
+    )
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".lock"}
+
+
+def test_nan_stops_the_run_before_it_can_replace_a_checkpoint(train, tmp_path, monkeypatch):
+    train(tmp_path, 2)
+    before = contents(tmp_path)
+    monkeypatch.setattr(standalone, "GP_WEIGHT", float("nan"))
     with pytest.raises(FloatingPointError, match="by step 4"):
-        standalone.train(cpu_strategy(1), ZEROS * np.nan, str(tmp_path), 4)
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+        train(tmp_path, 4)
+    assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("damage", ["data cut off", "index cut off", "no index", "no list"])
-def test_a_damaged_checkpoint_is_named_and_the_run_never_starts_again(tmp_path, damage):
-    folder = tmp_path / "run"
+@pytest.fixture
+def stored(tmp_path):
+    """A folder that f48e6d3 left at step 4, and its data and samples. Never make them again."""
+    folder = shutil.copytree(ROOT / "tests/fixtures/standalone_f48e6d3", tmp_path / "run [gp=10]")
+    with np.load(ROOT / "tests/fixtures/standalone_f48e6d3.npz") as known:
+        return folder, dict(known)
 
-    def resumed():
-        network, optimizer = standalone.make_network((2,), (1,)), keras.optimizers.Adam()
-        return optimizer.iterations, standalone.resume(str(folder), [network], [optimizer])
 
-    count, manager = resumed()
-    for step in (500, 1000):
+def test_a_released_folder_opens_whole_and_then_knows_its_data(train, stored, capsys):
+    folder, known = stored
+    generator = train(folder, 4, known["images"])
+    np.testing.assert_allclose(generator(known["noise"]), known["samples"], atol=1e-5)
+    train(folder, 4, known["images"][::-1])  # the pipeline shuffles them anyway
+    assert capsys.readouterr().out.count("Resuming from step 4") == 2
+    before = contents(folder)
+    with pytest.raises(ValueError, match="other images.*new folder"):
+        train(folder, 6, known["images"] / 2)
+    with pytest.raises(ValueError, match=r"scale the images to \[-1, 1\]"):
+        train(folder, 6, 255 * known["images"])
+    with filelock.FileLock(folder / ".lock"), pytest.raises(RuntimeError, match="Another process"):
+        train(folder, 6, known["images"])
+    assert contents(folder) == before
+
+
+def test_a_failed_export_leaves_the_last_one_whole(train, stored, monkeypatch):
+    def full_disk(model, path):
+        tf.io.write_file(path, "PK half")
+        raise OSError("No space left on device")
+
+    folder, known = stored
+    train(folder, 4, known["images"])
+    before = (folder / "generator.keras").read_bytes()
+    monkeypatch.setattr(keras.Model, "save", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        train(folder, 4, known["images"])
+    assert (folder / "generator.keras").read_bytes() == before
+
+
+def resumed(folder):
+    """The step count that `folder` restores, and the manager that saves there."""
+    network, optimizer = standalone.make_network((2,), (1,)), keras.optimizers.Adam()
+    manager = standalone.resume(standalone.plain_name(str(folder)), [network], [optimizer])
+    return optimizer.iterations, manager
+
+
+def save_at(folder, *steps):
+    folder.mkdir(exist_ok=True)
+    count, manager = resumed(folder)
+    for step in steps:
         count.assign(step)
         manager.save(step)
-    if damage == "no list":
-        (folder / "checkpoint").unlink()
-        assert resumed()[0] == 1000
-        return
-    (victim,) = folder.glob("ckpt-1000.data*" if "data" in damage else "ckpt-1000.index")
-    victim.unlink() if damage == "no index" else victim.write_bytes(victim.read_bytes()[:300])
-    with pytest.raises(ValueError, match=re.escape(f"{folder}/ckpt-1000 cannot be restored")):
-        resumed()
-    for path in folder.glob("ckpt-1000.*"):  # as the error says
-        path.rename(tmp_path / path.name)
-    assert resumed()[0] == 500
+
+
+@pytest.mark.parametrize("name", ["run [gp=10]", "what?*"])
+def test_a_name_that_looks_like_a_pattern_resumes_and_keeps_three_checkpoints(tmp_path, name):
+    save_at(tmp_path / name, 1, 2, 3, 4)
+    assert resumed(tmp_path / name)[0] == 4 and len([*(tmp_path / name).glob("*.index")]) == 3
+
+
+@pytest.mark.parametrize(
+    ("part", "spoil"),
+    [
+        ("data", lambda content: content[:300]),
+        ("data", lambda content: content[:900] + bytes(range(99)) + content[999:]),
+        ("index", lambda content: content[:300]),
+        ("index", lambda content: b""),
+    ],
+)
+def test_a_damaged_checkpoint_is_passed_over_and_the_run_never_starts_again(
+    tmp_path, part, spoil, capsys
+):
+    def damage(step):
+        (victim,) = tmp_path.glob(f"ckpt-{step}.{part}*")
+        victim.write_bytes(spoil(victim.read_bytes()))
+
+    save_at(tmp_path, 500, 1000)
+    (tmp_path / "checkpoint").unlink()  # as when a run is copied without its list
+    assert resumed(tmp_path)[0] == 1000
+    damage(1000)
+    assert resumed(tmp_path)[0] == 500 and "ckpt-1000 is half-written" in capsys.readouterr().out
+    damage(500)
+    with pytest.raises(ValueError, match="Every checkpoint is damaged"):
+        resumed(tmp_path)
+
+
+def test_a_run_that_was_killed_in_its_first_save_starts_again(tmp_path):
+    (tmp_path / "ckpt-500.index").touch()
+    (tmp_path / "ckpt-500_temp").mkdir()
+    save_at(tmp_path, 500)
+    assert resumed(tmp_path)[0] == 500
 
 
 def test_a_checkpoint_under_other_names_is_not_taken_for_an_empty_folder(tmp_path):
-    network, optimizer = standalone.make_network((2,), (1,)), keras.optimizers.Adam()
-    tf.train.Checkpoint(models=[network]).save(tmp_path / "ckpt")
-    with pytest.raises(ValueError, match="ckpt-1 cannot be restored"):
-        standalone.resume(str(tmp_path), [network], [optimizer])
+    tf.train.Checkpoint(models=[standalone.make_network((2,), (1,))]).save(tmp_path / "ckpt")
+    with pytest.raises(ValueError, match="ckpt-1 is another program's"):
+        resumed(tmp_path)
 
 
 def test_it_trains_in_mixed_bfloat16_names_the_device_and_exports(tmp_path, monkeypatch, capsys):

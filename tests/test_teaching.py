@@ -106,25 +106,9 @@ def one_sided(slopes_at=losses.slopes_at, **pieces):
     return lambda critic, points: losses.penalties(slopes_at(critic, points, **pieces), "one_sided")
 
 
-def stop(beats=np.less, enough=np.greater_equal):
-    def answer(distances, patience):
-        best, waited = np.inf, 0
-        for index, distance in enumerate(distances):
-            best, waited = (distance, 0) if beats(distance, best) else (best, waited + 1)
-            if enough(waited, patience):
-                return index
-        return len(distances) - 1
-
-    return answer
-
-
 def clip_in_numpy(critic, optimizer, gradients, limit):
     optimizer.apply(gradients, critic.weights)
     critic.set_weights([np.clip(w, -limit, limit) for w in critic.get_weights()])
-
-
-def seeded(key):
-    return lambda step, replica, shape: tf.random.stateless_normal(shape, key(step, replica))
 
 
 def monitor(reduce, square):
@@ -133,27 +117,6 @@ def monitor(reduce, square):
         "slope": reduce(slopes),
         "slope_square": reduce(square(slopes)),
     }
-
-
-@pytest.mark.parametrize(
-    ("name", "right", "wrong"),
-    [
-        ("stopping", stop(), stop(beats=np.less_equal)),
-        ("stopping", stop(), stop(enough=np.greater)),
-        (
-            "pixels",
-            lambda x: np.uint8(np.rint(x * 127.5 + 127.5).clip(0, 255)),
-            lambda x: np.uint8((x * 127.5 + 127.5).clip(0, 255)),
-        ),
-        (
-            "fresh_noise",
-            seeded(lambda step, replica: [step, replica]),
-            seeded(lambda step, replica: [0, step + replica]),
-        ),
-    ],
-)
-def test_the_exercises_of_earlier_notebooks_are_still_judged(name, right, wrong):
-    assert exercises.check(name, right) and not exercises.check(name, wrong)
 
 
 WRONG_ANSWERS = [
@@ -191,7 +154,7 @@ def test_a_wrong_answer_gets_the_hint_that_fits_it(name, answer, hint, capsys):
 def test_an_unforeseen_answer_gets_both_values_and_no_hint(capsys):
     assert exercises.check("weight_in_force", lambda gap, slope: 99) is False
     assert capsys.readouterr().out.endswith("slope of 4:\n  expected 0.5\n  actual   99\n")
-    assert exercises.check("stopping", stop()) is True
+    assert exercises.check("one_sided_penalty", one_sided()) is True
 
 
 def test_an_answer_that_raises_does_not_stop_the_notebook(capsys):

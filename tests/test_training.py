@@ -170,6 +170,13 @@ def test_finished_models_are_used_as_they_are_and_reset_to_their_own_weights():
     assert flat_weights(critic).tolist() == [1, 2, 3] and trainer.trace_count == 1
 
 
+def test_a_run_first_says_how_much_data_is_held_out(capsys):
+    trainer = Trainer(cpu_strategy(1), SMALL, VECTORS)
+    trainer.run(1), trainer.run(1)
+    (line,) = capsys.readouterr().out.splitlines()
+    assert line.startswith("Training on 190 examples. 10 more (5%) are held out")
+
+
 def test_subclassed_networks_with_batch_norm_and_dropout_train():
     class Generator(keras.Model):
         def __init__(self):
@@ -185,7 +192,7 @@ def test_subclassed_networks_with_batch_norm_and_dropout_train():
                 x = layer(x)
             return x
 
-    trainer = Trainer(cpu_strategy(2), SMALL, VECTORS, generator=Generator)
+    trainer = Trainer(cpu_strategy(2), SMALL, VECTORS, generator=Generator, check=False)
     assert trainer.run(2)["weight_drift"] == 0
 
 

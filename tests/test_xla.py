@@ -45,7 +45,6 @@ def batch_norm(**settings):
     return {"generator": with_layers(layer, inputs=8, outputs=3)}
 
 
-@pytest.mark.filterwarnings("ignore:.*BatchNorm")
 @pytest.mark.parametrize(
     ("replicas", "config", "data", "parts"),
     [
@@ -82,7 +81,7 @@ def batch_norm(**settings):
 )
 def test_it_takes_the_steps_that_cpu_strategy_takes(replicas, config, data, parts):
     def three_steps(strategy):
-        trainer = Trainer(strategy, config, data, **parts)
+        trainer = Trainer(strategy, config, data, check=False, **parts)
         networks = trainer.generator, trainer.critic
         before = [flat_weights(network) for network in networks]
         trainer.run(2), trainer.run(1)
@@ -174,7 +173,8 @@ def test_a_run_folder_moves_between_the_two(tmp_path):
     ],
 )
 def test_bfloat16_and_dropout_train_and_stay_in_sync(precision, parts):
-    trainer = Trainer(xla_strategy(2), SMALL.replace(precision=precision), VECTORS, **parts)
+    config = SMALL.replace(precision=precision)
+    trainer = Trainer(xla_strategy(2), config, VECTORS, check=False, **parts)
     before = flat_weights(trainer.critic)
     assert (trainer.run(10)["weight_drift"] == 0).all()
     assert np.abs(flat_weights(trainer.critic) - before).max() > 0.01

@@ -48,6 +48,12 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument(
         "--checkpoint-every", type=int, default=250, metavar="N", help="steps (default 250)"
     )
+    train.add_argument(
+        "--no-check", action="store_true", help="train a set-up that would be refused as wrong"
+    )
+    train.add_argument(
+        "--accept-data", action="store_true", help="resume, although the data is not as it was"
+    )
 
     validate = commands.add_parser("validate", help="check the loop on the best device here")
     validate.set_defaults(command=_validate)
@@ -121,8 +127,13 @@ def _train(options: argparse.Namespace) -> int:
             f"global_batch_size={size} does not split over {replicas} replicas; "
             f"use --replicas with one of {fits}."
         )
-    trainer = Trainer(strategy, config.replace(**given), data)
-    checkpoints.train_in_folder(trainer, options.out, checkpoint_every=options.checkpoint_every)
+    trainer = Trainer(strategy, config.replace(**given), data, check=not options.no_check)
+    checkpoints.train_in_folder(
+        trainer,
+        options.out,
+        checkpoint_every=options.checkpoint_every,
+        accept_data=options.accept_data,
+    )
 
     figure = Figure(figsize=(6, 6), layout="constrained")
     figure.suptitle(f"Samples after {trainer.step:,} steps")

@@ -15,10 +15,22 @@ from tutorial_lib.losses import example_norms, global_mean, scores
 from tutorial_lib.steps import GAN, update
 
 __all__ = [
-    *("NAMES", "keywords", "replica_mean", "mean_divided_again", "mean_penalty"),
-    *("detached_penalty", "one_norm_for_the_batch", "norm_over_channels", "bare_square_root"),
-    *("mix_per_pixel", "normal_mix", "local_update", "clip_before_update", "clip_kernels_only"),
-    *("shared_noise", "batch_norm_critic"),
+    "NAMES",
+    "keywords",
+    "replica_mean",
+    "mean_divided_again",
+    "mean_penalty",
+    "detached_penalty",
+    "one_norm_for_the_batch",
+    "norm_over_channels",
+    "bare_square_root",
+    "mix_per_pixel",
+    "normal_mix",
+    "local_update",
+    "clip_before_update",
+    "clip_kernels_only",
+    "shared_noise",
+    "batch_norm_critic",
 ]
 
 

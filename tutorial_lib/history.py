@@ -39,9 +39,13 @@ class History(Mapping[str, np.ndarray]):
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write a header line, then a line for each row."""
-        # A spreadsheet would take such a name for a formula.
-        header = ["'" * n.lstrip().startswith(("=", "+", "-", "@")) + n for n in map(str, self)]
+        header = [_as_text(str(name)) for name in self]
         with Path(path).open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows(
                 [header, *zip(*(c.tolist() for c in self.values()), strict=True)]
             )
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would take some names for a formula."""
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name

@@ -3,7 +3,7 @@
 `draw` picks global batches on the host. `take_steps` goes through them, and `run_on_shards` deals
 each one out to the replicas and calls a step. The Trainer compiles `take_steps` as one function,
 which also turns its `while` loops into loops of the graph. It joins the draws for many steps into
-one `Plan`, and calls by way of `train` and `on_replicas`, which only make the logs cheaper to move.
+one `Plan`.
 """
 
 from collections.abc import Callable
@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tutorial_lib._packing import on_replicas, train
 from tutorial_lib.steps import GAN
 
-__all__ = ["Batches", "Plan", "draw", "on_replicas", "run_on_shards", "take_steps", "train"]
+__all__ = ["Batches", "Plan", "draw", "run_on_shards", "take_steps"]
 
 _Step = Callable[..., dict[str, tf.Tensor]]
 

@@ -12,8 +12,16 @@ import keras
 import tensorflow as tf
 
 __all__ = [
-    *("global_mean", "scores", "gaps", "interpolate", "example_norms", "slopes_at", "penalties"),
-    *("critic_loss", "generator_loss", "regularisation"),
+    "global_mean",
+    "scores",
+    "gaps",
+    "interpolate",
+    "example_norms",
+    "slopes_at",
+    "penalties",
+    "critic_loss",
+    "generator_loss",
+    "regularisation",
 ]
 
 

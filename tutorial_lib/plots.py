@@ -9,8 +9,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 __all__ = [
-    *("RIGHT", "WRONG", "REFERENCE", "figure"),
-    *("samples", "grid", "surface", "dashboard", "replica_diagram"),
+    "RIGHT",
+    "WRONG",
+    "REFERENCE",
+    "figure",
+    "samples",
+    "grid",
+    "surface",
+    "dashboard",
+    "replica_diagram",
 ]
 
 _REAL, _FAKE = "#999999", "#0072B2"
@@ -104,7 +111,7 @@ def dashboard(
         if (legend := picture.get_legend()) and picture.get_aspect() == 1:
             picture.set_anchor("W")
             legend.set_bbox_to_anchor((1.48, 1))
-    picture.set_title("samples" + " on the critic's surface" * bool(critic), fontsize=10, y=1)
+    picture.set_title("samples on the critic's surface" if critic else "samples", fontsize=10, y=1)
     charts = {
         gaps: ("distance", ["gap", "distance_bound"]),
         slopes: ("the critic's slope", ["slope_mean"]),

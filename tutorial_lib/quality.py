@@ -10,16 +10,26 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import pairwise_distances_argmin_min
-from sklearn.metrics.pairwise import polynomial_kernel
+from sklearn.metrics.pairwise import euclidean_distances, polynomial_kernel
 from sklearn.neural_network import MLPClassifier
+from sklearn.utils import gen_batches
 
 __all__ = [
-    *("wasserstein", "wasserstein_floor", "Coverage", "mode_coverage", "nearest"),
-    *("frechet", "kid", "precision_recall", "ImageJudge"),
+    "wasserstein",
+    "wasserstein_floor",
+    "Coverage",
+    "mode_coverage",
+    "nearest",
+    "frechet",
+    "kid",
+    "precision_recall",
+    "ImageJudge",
 ]
 
 _MAX_POINTS = 4_000  # the exact matching takes time in the cube of this
 _MAX_EXAMPLES, _MAX_FEATURES = 10_000, 2_048  # in a set of features
+_ROWS = 500  # of a matrix of all pairs, held at one time
+_MOST_RUINED_PASSING = 0.8  # see docs/measurements.md
 
 
 def wasserstein(first: ArrayLike, second: ArrayLike) -> float:
@@ -32,22 +42,7 @@ def wasserstein(first: ArrayLike, second: ArrayLike) -> float:
     if len(a) > _MAX_POINTS:
         raise ValueError(f"{len(a):,} points is past the limit of {_MAX_POINTS:,}; use fewer.")
     distances = cdist(a, b)
-    return float(distances[linear_sum_assignment(_head_start(distances))].mean())
-
-
-def _head_start(distances: np.ndarray) -> np.ndarray:
-    """Costs with the same best pairing, which the solver finds sooner when the samples differ.
-
-    Shifting a row or a column changes every pairing's cost alike. Sinkhorn's iteration guesses
-    the shifts that bring each point's best partner to the front.
-    """
-    costs = distances - distances.min(axis=1, keepdims=True)
-    costs -= costs.min(axis=0)
-    blur = costs.max() / 100 or 1
-    kernel, scales = np.exp(-costs / blur), np.ones(len(costs))
-    for _ in range(50):  # not `@`: BLAS's threads would fight TensorFlow's for the cores
-        scales = 1 / np.einsum("i,ij", 1 / np.einsum("ij,j", kernel, scales), kernel)
-    return costs - blur * np.log(scales)
+    return float(distances[linear_sum_assignment(distances)].mean())
 
 
 def wasserstein_floor(real: ArrayLike, n: int, *, repeats: int = 5) -> float:
@@ -103,12 +98,16 @@ def kid(first: ArrayLike, second: ArrayLike) -> float:
     """The unbiased squared MMD of two sets of features, with the kernel (x·y/d + 1)³."""
     a, b = _feature_sets(first, second, fewest=2)
 
-    def within(points: np.ndarray) -> float:
-        kernel = polynomial_kernel(points)
-        # Pairing a point with itself would make even two samples of one source look different.
-        return float(kernel.sum() - kernel.trace()) / (len(points) * (len(points) - 1))
+    def total(x: np.ndarray, y: np.ndarray) -> float:
+        """The kernel's sum over all pairs, a few rows at a time to save memory."""
+        return sum(polynomial_kernel(x[rows], y).sum() for rows in gen_batches(len(x), _ROWS))
 
-    return within(a) + within(b) - 2 * float(polynomial_kernel(a, b).mean())
+    def within(x: np.ndarray) -> float:
+        # Pairing a point with itself would make even two samples of one source look different.
+        with_itself = np.sum((np.mean(x * x, axis=1) + 1) ** 3)
+        return (total(x, x) - with_itself) / (len(x) * (len(x) - 1))
+
+    return float(within(a) + within(b) - 2 * total(a, b) / (len(a) * len(b)))
 
 
 def precision_recall(samples: ArrayLike, real: ArrayLike, k: int = 3) -> tuple[float, float]:
@@ -120,11 +119,28 @@ def precision_recall(samples: ArrayLike, real: ArrayLike, k: int = 3) -> tuple[f
         raise ValueError(f"k={k!r} is not allowed; use a whole number, 1 or more.")
     a, b = _feature_sets(samples, real, fewest=k + 1)
 
-    def covered(points: np.ndarray, by: np.ndarray) -> float:
-        radii = np.partition(cdist(by, by), k)[:, k]  # place 0 is the example itself
-        return float((cdist(points, by) <= radii).any(axis=1).mean())
+    # scikit-learn expands |x - y|², so its rounding grows with the distance from the origin.
+    centre = b.mean(axis=0)
+    a -= centre
+    b -= centre
+    return _share_covered(a, b, k), _share_covered(b, a, k)
 
-    return covered(a, b), covered(b, a)
+
+def _share_covered(points: np.ndarray, examples: np.ndarray, k: int) -> float:
+    """Every distance here is squared."""
+    lengths = np.einsum("nd,nd->n", examples, examples)
+
+    def distances(rows: np.ndarray) -> np.ndarray:
+        return np.asarray(euclidean_distances(rows, examples, Y_norm_squared=lengths, squared=True))
+
+    radii = np.empty(len(examples))
+    for rows in gen_batches(len(examples), _ROWS):
+        radii[rows] = np.partition(distances(examples[rows]), k)[:, k]  # place 0 is itself
+    radii += 1e-12 * (radii + lengths)  # so that rounding never decides a tie
+    covered = np.empty(len(points), bool)
+    for rows in gen_batches(len(points), _ROWS):
+        covered[rows] = (distances(points[rows]) <= radii).any(axis=1)
+    return float(covered.mean())
 
 
 class ImageJudge:
@@ -132,6 +148,8 @@ class ImageJudge:
 
     Its Fréchet distance is not FID, which uses Inception's features: compare it only with
     `floor`, and with other runs judged by the same data and the same number of samples.
+
+    A judge that cannot tell real images from ruined ones raises ValueError as it is made.
     """
 
     def __init__(self, images: ArrayLike, labels: ArrayLike) -> None:
@@ -151,6 +169,16 @@ class ImageJudge:
         self._reference = self._features(points[reference])
         self.accuracy = float(self._classifier.score(points[other], classes[other]))
         self.floor = self.frechet(points[other])  # real against real
+
+        # Dealing each pixel out among the images at random leaves only a noisy average of them.
+        ruined = np.random.default_rng(0).permuted(points[other], axis=0)
+        self._ruined_passing, _ = precision_recall(self._features(ruined), self._reference)
+        if self._ruined_passing >= _MOST_RUINED_PASSING:
+            raise ValueError(
+                "This judge cannot tell good images from ruined ones: it takes "
+                f"{self._ruined_passing:.0%} of images with scrambled pixels for real, so its "
+                "scores would mislead. Give it more images, or use a pretrained network's features."
+            )
 
     def features(self, images: ArrayLike) -> np.ndarray:
         """The classifier's hidden layer: [images, 64]."""
@@ -195,20 +223,28 @@ def _feature_sets(*sets: ArrayLike, fewest: int, most: int | None = _MAX_EXAMPLE
 
 
 def _in_one_unit(first: ArrayLike, second: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """Both as points, with a warning if they look like images in two of the usual ranges."""
+    """Both as points. Images in two of the usual pixel ranges are refused."""
     a, b = _points(first), _points(second)
-    ends = [(float(points.min()), float(points.max())) for points in (a, b)]
     are_images = max(np.ndim(first), np.ndim(second)) > 2 or a.shape[1] > 64  # not features
-    for (low, high), (other_low, other_high) in (ends, ends[::-1]) * are_images:
-        unsigned = low >= 0 and high > 0.5 and -1.01 < other_low < -0.5
-        if other_high < 1.01 and (unsigned or (low >= 0 and high > 10)):
-            warnings.warn(
-                f"One set runs from {low:.3g} to {high:.3g}, and the other from {other_low:.3g} "
-                f"to {other_high:.3g}, so they seem to be in different units. A Trainer's images "
-                "are in [-1, 1]; compare them with data.load(images).",
-                stacklevel=3,
-            )
+    if are_images and (_is_raw_beside(a, b) or _is_raw_beside(b, a)):
+        raise ValueError(
+            f"One set runs from {a.min():.3g} to {a.max():.3g}, and the other from {b.min():.3g} "
+            f"to {b.max():.3g}, so they seem to be in different units. A Trainer's images are in "
+            "[-1, 1]; compare them with data.load(images)."
+        )
     return a, b
+
+
+def _is_raw_beside(points: np.ndarray, others: np.ndarray) -> bool:
+    """Whether `points` count up from 0 for black, while `others` have been scaled further."""
+    low, high = float(points.min()), float(points.max())
+    if low < 0 or high - low < 0.25:  # a failed generator's pictures may be all white
+        return False
+    others_are_signed = -1.01 < others.min() < -0.5 and others.max() < 1.01
+    if others_are_signed and high > 0.5:
+        return True
+    others_high = float(others.max())
+    return (high > 10 and others_high < 1.01) or (high > 10_000 and others_high < 256)
 
 
 def _points(sample: ArrayLike) -> np.ndarray:

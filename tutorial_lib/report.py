@@ -10,8 +10,11 @@ PASS, FAIL, NOT_CHECKED = "pass", "fail", "not checked"
 # A failure's severity, from the worst to the mildest.
 _UNFIT = "the audit cannot take code of this shape, which may well be right"
 _SEVERITIES = (
-    *(_UNFIT, "stops the run", "changes what is learnt"),
-    *("Adam all but hides it", "touches only the log"),
+    _UNFIT,
+    "stops the run",
+    "changes what is learnt",
+    "Adam all but hides it",
+    "touches only the log",
 )
 # Inside a widget, a table gets none of the notebook's own styling.
 _CELL = (

@@ -3,15 +3,18 @@
 It learns scikit-learn's 8 × 8 digits, and writes checkpoints, generator.keras and samples.png to
 ./standalone_run. Run it again and it resumes. It uses a TPU, or else the GPUs, or else the CPU.
 
-On Colab's TPU, TensorFlow alone sees no chip. There, run any lesson's set-up cell, and then
-give `train` your images and best_strategy() from tutorial_lib.runtime, which is meant to reach
-the chip through JAX's runtime. Nothing here has been run on a TPU.
+On Colab's TPU, TensorFlow alone sees no chip: run any lesson's set-up cell, and give `train` the
+best_strategy() of tutorial_lib.runtime, which goes through JAX. Nothing here has been run on a TPU.
 """
 
 import re
+import tempfile
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+import filelock
 import keras
 import numpy as np
 import tensorflow as tf
@@ -132,16 +135,43 @@ def with_metrics(step: Callable[..., Any], means: dict[str, Any]) -> Callable[..
     return logged_step
 
 
+def plain_name(folder: str) -> str:
+    """TensorFlow reads [ ] * ? in a checkpoint's path as a pattern, so link to such a folder."""
+    if not re.search(r"[\[\]*?]", folder):
+        return folder
+    link = Path(tempfile.mkdtemp(), "run")
+    link.symlink_to(Path(folder).resolve())
+    return str(link)
+
+
+def is_whole(path: str) -> bool:
+    try:
+        reader = tf.train.load_checkpoint(path)
+        for name in reader.get_variable_to_shape_map():
+            reader.get_tensor(name)  # this checks its checksum
+    except Exception:  # a damaged file can raise almost any error
+        return False
+    return True
+
+
 def restore_newest(checkpoint: tf.train.Checkpoint, folder: str) -> None:
-    """Restore the highest-numbered checkpoint in `folder`. An empty folder restores nothing."""
+    """Restore the newest whole checkpoint in `folder`. An empty folder restores nothing."""
     tf.io.gfile.makedirs(folder)
-    if numbers := re.findall(r"(?m)^ckpt-(\d+)\.", "\n".join(tf.io.gfile.listdir(folder))):
-        path = f"{folder}/ckpt-{max(numbers, key=int)}"
+    place = plain_name(folder)
+    files = "\n".join(tf.io.gfile.listdir(place))
+    numbers = sorted({int(number) for number in re.findall(r"(?m)^ckpt-(\d+)\.", files)})
+    for number in reversed(numbers):
+        if not is_whole(f"{place}/ckpt-{number}"):
+            print(f"ckpt-{number} is half-written or damaged, so it is passed over.")
+            continue
         try:
-            checkpoint.restore(path).assert_existing_objects_matched()
-        except Exception as error:
-            fix = "Move a damaged one away to resume, or use a new folder for a new program."
-            raise ValueError(f"{path} cannot be restored. {fix}") from error
+            checkpoint.restore(f"{place}/ckpt-{number}").assert_existing_objects_matched()
+        except (AssertionError, ValueError) as error:
+            raise ValueError(f"ckpt-{number} is another program's; use a new folder.") from error
+        return
+    # A save that was killed leaves its _temp folder. If that was the first, nothing is lost.
+    if any(f"ckpt-{number}_temp" not in files for number in numbers):
+        raise ValueError("Every checkpoint is damaged; restore a copy, or use a new folder.")
 
 
 def resume(folder: str, networks: list[Any], optimizers: list[Any]) -> tf.train.CheckpointManager:
@@ -153,8 +183,28 @@ def resume(folder: str, networks: list[Any], optimizers: list[Any]) -> tf.train.
     return tf.train.CheckpointManager(checkpoint, folder, max_to_keep=3)
 
 
+def check_data(folder: str, images: np.ndarray, is_resumed: bool) -> None:
+    """Refuse to go on with other images than the run had. Their order does not matter."""
+    checksum = sum(zlib.crc32(image.tobytes()) for image in images)
+    record, path = f"{images.shape} {checksum}", f"{folder}/data.txt"
+    if not is_resumed or not tf.io.gfile.exists(path):
+        tf.io.write_file(path, record)
+    elif tf.io.read_file(path).numpy().decode() != record:
+        raise ValueError(f"This run had other images. Use a new folder, or to go on delete {path}.")
+
+
 def train(strategy: Any, images: np.ndarray, folder: str, steps: int) -> keras.Model:
     """Train on float32 images in [-1, 1] until step `steps`, and return the generator."""
+    if np.abs(images).max() > 2:
+        raise ValueError("The generator ends in tanh, so scale the images to [-1, 1] first.")
+    try:
+        with filelock.FileLock(f"{folder}/.lock", timeout=0):  # a killed process frees it
+            return train_alone(strategy, images, str(folder), steps)
+    except filelock.Timeout:
+        raise RuntimeError(f"Another process is training in {folder}; stop it first.") from None
+
+
+def train_alone(strategy: Any, images: np.ndarray, folder: str, steps: int) -> keras.Model:
     with strategy.scope():
         names = strategy.extended.worker_devices if tf.distribute.has_strategy() else None
         kind = tf.DeviceSpec.from_string(names[0] if names else tf.zeros(1).device).device_type
@@ -163,11 +213,12 @@ def train(strategy: Any, images: np.ndarray, folder: str, steps: int) -> keras.M
         critic = make_network(images.shape[1:], (1,))
         optimizers = [keras.optimizers.Adam(1e-3, beta_1=0.0, beta_2=0.9) for _ in range(2)]
         means = {name: keras.metrics.Mean() for name in ("critic_loss", "generator_loss")}
-        manager = resume(folder, [generator, critic], optimizers)
+        manager = resume(plain_name(folder), [generator, critic], optimizers)
     step = make_step(generator, critic, optimizers[0], optimizers[1], GLOBAL_BATCH_SIZE)
     loop, batches = make_loop(strategy, with_metrics(step, means)), make_batches(strategy, images)
 
     done = int(optimizers[0].iterations.numpy())
+    check_data(folder, images, is_resumed=done > 0)
     print(f"Resuming from step {done}." if done else "Starting from step 0.")
     while done < steps:
         loop(batches, tf.constant(min(500, steps - done)))
@@ -179,15 +230,15 @@ def train(strategy: Any, images: np.ndarray, folder: str, steps: int) -> keras.M
         print(f"step {done}:", *(f"{n} {m.result():.3f}" for n, m in means.items()), flush=True)
         for mean in means.values():
             mean.reset_state()
-    generator.save(f"{folder}/generator.keras")
+    generator.save(f"{folder}/partial.keras")  # a failure here leaves the last export whole
+    tf.io.gfile.rename(f"{folder}/partial.keras", f"{folder}/generator.keras", overwrite=True)
     return generator
 
 
 def main() -> None:
     cpu = tf.config.list_physical_devices("CPU")[0]  # it can be split only before the first tensor
-    tf.config.set_logical_device_configuration(
-        cpu, [tf.config.LogicalDeviceConfiguration()] * CPU_REPLICAS
-    )
+    logical_cpus = [tf.config.LogicalDeviceConfiguration()] * CPU_REPLICAS
+    tf.config.set_logical_device_configuration(cpu, logical_cpus)
     images = (load_digits().images[..., None] / 8 - 1).astype(np.float32)
     generator = train(make_strategy(), images, "standalone_run", steps=6000)
     samples = generator(tf.random.normal([64, LATENT_DIM])).numpy()

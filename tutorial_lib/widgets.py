@@ -104,7 +104,9 @@ class Panel:
 
     def _say_if_stale(self) -> None:
         old = [f"{n} = {v}" for n, v in self._shown.items() if v != self.controls[n].value]
-        stale = f"The result below is out of date: it was made with {', '.join(old)}. " * bool(old)
+        stale = (
+            f"The result below is out of date: it was made with {', '.join(old)}. " if old else ""
+        )
         self._status.value = html.escape(f"{stale}Press {' or '.join(self.buttons)}.")
 
     def _press(self, button: str) -> None:

@@ -17,13 +17,13 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v7
       - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
-      - run: make test
+      - run: make test CLAIMS=--claims
 
   build:
     if: github.event_name != 'pull_request' && github.ref == 'refs/heads/main'

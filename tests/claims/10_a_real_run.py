@@ -73,6 +73,12 @@ narrow, usual, wide = (measure(exported, 0, scale) for scale in (0.25, 1, 2))
 assert narrow["precision"] > usual["precision"] and narrow["recall"] < usual["recall"] / 2, narrow
 assert wide["precision"] < usual["precision"], (wide, usual)
 
+# %% with no judge the panel still draws
+from unittest import mock
+
+with mock.patch.dict(globals(), judge=None):
+    assert ask_for().get_suptitle().endswith("noise × 1")
+
 # %% in bfloat16 the score, the picture and the penalty stay float32
 exact, rounded = (make_critic(dtype, dropout=0) for dtype in ("float32", "mixed_bfloat16"))
 rounded.set_weights(exact.get_weights())

@@ -104,7 +104,9 @@ def _panel(recorded: Path | None) -> str:
     if not recorded:
         return "<p>This copy of the book was built without this lesson's controls.</p>"
     note = "<p>These pictures are of the digits: Fashion-MNIST was not at hand for this build.</p>"
-    return note * (recorded / "digits").exists() + (
+    if not (recorded / "digits").exists():
+        note = ""
+    return note + (
         f'<div class="panel" data-panel="{html.escape(_read(recorded / "panel.json"))}">'
         "<noscript>The controls need JavaScript.</noscript></div>"
     )

@@ -24,8 +24,17 @@ from tutorial_lib.audit._shapes import Subject
 from tutorial_lib.report import FAIL, NOT_CHECKED, PASS, Check, Report
 
 _CHECKS = (
-    *("runs", "loss_scale", "penalty", "sign", "interpolation", "finite", "noise"),
-    *("independence", "in_sync", "logged_loss", "tpu_trace"),
+    "runs",
+    "loss_scale",
+    "penalty",
+    "sign",
+    "interpolation",
+    "finite",
+    "noise",
+    "independence",
+    "in_sync",
+    "logged_loss",
+    "tpu_trace",
 )
 
 

@@ -78,7 +78,7 @@ def _at_each_gap(bench: Bench, one: Callable[[np.ndarray], dict[str, Any]]) -> L
 def never_reset(logs: Logs) -> list[str]:
     """A running mean goes 7, 14, 16.3, and a running sum 7, 28, 49."""
     return [
-        f"{'result ' * name.isdigit()}{name} keeps a running total of earlier steps. Call "
+        f"{'result ' if name.isdigit() else ''}{name} keeps a running total of earlier steps. Call "
         "reset_state() on its metric each time that you log it, or late changes will not show. fit "
         "does so only for the metrics in model.metrics."
         for name, (a, b, c) in logs.items()

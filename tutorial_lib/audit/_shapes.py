@@ -61,7 +61,10 @@ def adapt(made: Any, subject: Subject, strategy: tf.distribute.Strategy) -> Call
 
 def _arguments(step: Any, subject: Subject, *, may_take_none: bool) -> int:
     """1 for step(batch); 2 for step(real, labels); 0 for a generator's step that needs neither."""
-    for count in [1] + [2] * (subject.label_shape is not None) + [0] * may_take_none:
+    counts = [1] if subject.label_shape is None else [1, 2]
+    if may_take_none:
+        counts.append(0)
+    for count in counts:
         try:
             inspect.signature(step).bind(*range(count))
             return count

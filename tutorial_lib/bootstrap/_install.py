@@ -13,7 +13,7 @@ from tutorial_lib.bootstrap import _child
 
 _SECONDS = 900
 # Mostly without versions, so pip adds those that are missing and leaves the rest alone.
-_ALSO_NEEDED = "keras>=3.13 scipy scikit-learn matplotlib pillow ipywidgets tqdm filelock"
+_ALSO_NEEDED = "keras>=3.13 scipy scikit-learn pandas matplotlib pillow ipywidgets tqdm filelock"
 # TensorFlow asks for these, and runs without them.
 _NOT_NEEDED = ("libclang", "tensorboard")
 PIP = [sys.executable, "-m", "pip"]

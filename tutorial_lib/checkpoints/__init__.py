@@ -17,7 +17,7 @@ from tutorial_lib.checkpoints import _file as file
 from tutorial_lib.checkpoints import _identity
 from tutorial_lib.config import _FIXED_FOR_A_RUN, Config
 from tutorial_lib.training import Trainer
-from tutorial_lib.training._warnings import warn_of_unsaved
+from tutorial_lib.training._checks import refusal
 
 __all__ = ["saved_config", "train_in_folder"]
 
@@ -31,11 +31,13 @@ def train_in_folder(
     checkpoint_every: int = 250,
     progress: bool = True,
     on_row: Callable[[Trainer], object] | None = None,
+    accept_data: bool = False,
 ) -> None:
     """Train up to `trainer.config.steps`, then export. A run already in `folder` is resumed.
 
     Resuming replaces the trainer's weights, step and history with the folder's. An interrupt
-    saves the run as it was at the history's last row, and is then passed on.
+    saves the run as it was at the history's last row, and is then passed on. A run on other
+    data is refused, unless `accept_data` says that it should go on with this data.
     """
     if not isinstance(checkpoint_every, numbers.Integral) or checkpoint_every < 1:
         raise ValueError(f"checkpoint_every={checkpoint_every!r} is not allowed; use 1 or more.")
@@ -47,12 +49,14 @@ def train_in_folder(
 
     with _locked(path):
         # Between rows, the sums for the next row would be lost, so an interrupt saves this.
-        latest = _resume(trainer, path, identity)
+        latest = _resume(trainer, path, identity, accept_data)
         if latest is None:
+            _refuse_unsaved_state(trainer, try_a_step=True)
             _save(trainer, latest := snapshot(), path)
 
         def after_row(trainer: Trainer) -> None:
             nonlocal latest
+            _refuse_unsaved_state(trainer)  # a step may update such state only now and then
             latest = snapshot()
             if trainer.step % checkpoint_every == 0 or trainer.step == trainer.config.steps:
                 _save(trainer, latest, path)
@@ -78,6 +82,19 @@ def saved_config(folder: str | os.PathLike[str]) -> Config | None:
     """The settings of the run in `folder`, or None if it holds no run."""
     checkpoint, _ = _newest(_checked(folder))
     return checkpoint.config if checkpoint else None
+
+
+def _refuse_unsaved_state(trainer: Trainer, *, try_a_step: bool = False) -> None:
+    if not trainer._is_checked:
+        return
+    if try_a_step:
+        trainer._try_a_step()
+    if names := trainer._outside.changed():
+        raise refusal(
+            f"The steps update {', '.join(names[:6])}, which belong to neither network. A "
+            "checkpoint would not save them, so a resumed run would lose them. For an averaged "
+            "generator or other state, write your own loop, as lesson 10 does."
+        )
 
 
 def _checked(folder: str | os.PathLike[str]) -> Path:
@@ -126,7 +143,8 @@ def _newest(folder: Path) -> tuple[file.Checkpoint | None, list[Path]]:
         try:
             checkpoint = file.read(path)
         except file.DamagedError:
-            damaged += [path] * (path in own)
+            if path in own:
+                damaged.append(path)
             continue
         if path.name == file.name(checkpoint.step):
             return checkpoint, damaged
@@ -139,7 +157,9 @@ def _newest(folder: Path) -> tuple[file.Checkpoint | None, list[Path]]:
     return max(copies, key=lambda copy: copy.step, default=None), damaged
 
 
-def _resume(trainer: Trainer, folder: Path, identity: _identity.Identity) -> file.Checkpoint | None:
+def _resume(
+    trainer: Trainer, folder: Path, identity: _identity.Identity, accept_data: bool
+) -> file.Checkpoint | None:
     checkpoint, damaged = _newest(folder)
     if checkpoint is None:
         if taken := [name for name in _OUTPUTS if (folder / name).exists()]:
@@ -158,15 +178,19 @@ def _resume(trainer: Trainer, folder: Path, identity: _identity.Identity) -> fil
             f"{folder} holds a run with different {', '.join(clashes)}. Match that run to resume "
             "it, or use another folder. Nothing was changed."
         )
-    if identity["data"] != checkpoint.identity["data"]:
-        warnings.warn(
-            f"The data of the run in {folder} now reads differently: the release that started it "
-            "misread some of it. Training goes on with the new reading, so expect the losses to "
-            "jump. To start afresh, use another folder.",
-            stacklevel=3,
+    if identity["data"] != checkpoint.identity["data"] and not accept_data:
+        raise ValueError(
+            f"{folder} holds a run with different data: other examples, or the same ones read in "
+            "another order or range. To go on with this data, pass accept_data=True or "
+            "--accept-data; or else use another folder. Nothing was changed."
         )
-    if lost := checkpoint.identity.get("unsaved"):
-        warn_of_unsaved(lost)
+    saved_steps = checkpoint.identity.get("steps") or identity["steps"]
+    if saved_steps != identity["steps"] and trainer._is_checked:
+        raise refusal(
+            f"{folder} holds a run with different step functions: {' and '.join(saved_steps)}, "
+            f"not {' and '.join(identity['steps'])}. Pass those, or use another folder."
+        )
+    _refuse_unsaved_state(trainer, try_a_step=True)
     for path in damaged:
         warnings.warn(f"{path} is damaged; falling back to step {checkpoint.step}.", stacklevel=3)
         path.replace(path.with_suffix(".damaged"))
@@ -187,7 +211,6 @@ def _save(trainer: Trainer, checkpoint: file.Checkpoint, folder: Path) -> bool:
     if not all(np.isfinite(array).all() for array in checkpoint.arrays.values()):
         return False
     identity = checkpoint.identity | {"outputs": _identity.outputs(trainer, checkpoint.arrays)}
-    identity |= {"unsaved": trainer._unsaved.names} if trainer._unsaved.names else {}
     path = folder / "checkpoints" / file.name(checkpoint.step)
     try:
         path.parent.mkdir(exist_ok=True)

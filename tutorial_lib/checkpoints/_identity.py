@@ -1,5 +1,6 @@
 """What a trainer must have in common with a checkpoint to go on from it."""
 
+import functools
 import hashlib
 import json
 import re
@@ -10,7 +11,6 @@ import numpy as np
 import tensorflow as tf
 
 from tutorial_lib.checkpoints._file import Checkpoint
-from tutorial_lib.data import _earlier
 from tutorial_lib.models import _all_layers
 from tutorial_lib.training import Trainer
 
@@ -21,8 +21,9 @@ _IGNORED = r"name|seed|dtype|.*_initializer|function|output_shape|module|registe
 
 
 def describe(trainer: Trainer) -> Identity:
-    """A checkpoint of the first release has no "layers" and no "outputs"."""
+    """A stored checkpoint may lack "layers", "outputs" or "steps"."""
     identity: Identity = {"data": _hashed(trainer.data), "layers": {}}
+    identity["steps"] = [_name(step) for step in trainer._step_functions]
     for role in _ROLES:
         model = getattr(trainer, role)
         kinds = [
@@ -55,16 +56,16 @@ def outputs(trainer: Trainer, arrays: dict[str, np.ndarray]) -> dict[str, list[f
 def clashes(
     trainer: Trainer, identity: Identity, checkpoint: Checkpoint, *, in_detail: bool
 ) -> list[str]:
-    saved = checkpoint.identity
-    readings = _earlier.readings(trainer.data, first_release="layers" not in saved)
-    same_data = saved["data"] == identity["data"] or saved["data"] in map(_hashed, readings)
-    found = [] if same_data else ["data"]
+    """How the trainer's networks differ from the checkpoint's."""
+    saved, found = checkpoint.identity, []
     for role in _ROLES:
         detail = "layers" in saved and _first_difference(
             saved["layers"][role], identity["layers"][role]
         )
-        if detail or saved[role] != identity[role]:
-            found.append(role + (f" ({detail})" if detail else ""))
+        if detail:
+            found.append(f"{role} ({detail})")
+        elif saved[role] != identity[role]:
+            found.append(role)
     if not found and in_detail and "outputs" in saved:
         for role, now in outputs(trainer, checkpoint.arrays).items():
             before = saved["outputs"].get(role, now)
@@ -73,6 +74,17 @@ def clashes(
             if error > (1e-3 if exact else 0.1) * (np.linalg.norm(before) + 0.1):
                 found.append(f"{role} (it computes something else from the saved weights)")
     return found
+
+
+def _name(function: Any) -> str:
+    """The same in a notebook, a script or a module. A partial also names the functions it holds."""
+    if isinstance(function, functools.partial):
+        keywords = sorted(function.keywords.items())
+        parts = [f"{keyword}={_name(part)}" for keyword, part in keywords if callable(part)]
+        return f"{_name(function.func)}({', '.join(parts)})"
+    name = str(getattr(function, "__name__", type(function).__name__))
+    is_ours = str(getattr(function, "__module__", "")).startswith("tutorial_lib.")
+    return f"the library's {name}" if is_ours else name
 
 
 def _hashed(data: np.ndarray) -> list[Any]:

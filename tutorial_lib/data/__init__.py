@@ -1,14 +1,12 @@
 """Training data as one float32 array: vectors [n, features] or images [n, h, w, channels]."""
 
-import functools
 import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tutorial_lib.data import _arrays, _earlier, _fashion, _files, _images
-from tutorial_lib.data._scaled import Scaled
+from tutorial_lib.data import _arrays, _fashion, _files, _folder
 
 __all__ = ["centres", "labels", "load"]
 
@@ -25,35 +23,26 @@ def load(
 
     Vectors keep their values. Images gain a channel axis if they lack one and are scaled to
     [-1, 1]. `size` is the side, or (height, width), that a folder's images are fitted to.
-    `value_range` gives the values of black and white, in the source's own units.
+    `value_range` gives the values of black and white, in the source's own units. Without it,
+    images are refused if their values leave any doubt of that.
     """
-    built_in = isinstance(source, str) and source in _BUILT_IN
-    if isinstance(source, str | os.PathLike) and not built_in:
+    if isinstance(source, str) and source in _BUILT_IN:
+        if source == "digits" and value_range is None:
+            value_range = 0, 16
+        source = _BUILT_IN[source]()
+    elif isinstance(source, str | os.PathLike):
+        if not os.fspath(source):  # Path would take it for the working folder
+            raise ValueError("Unknown data '': give a name, or the path of a file or a folder.")
         path = Path(source).expanduser()
-        if os.fspath(source) and path.is_dir():
-            packed = _fashion.find(path, "images")
-            if packed is None:
-                images = _images.read_folder(path, size, value_range).view(Scaled)
-                images.earlier = functools.partial(_earlier.of_folder, path, size, value_range)
-                return images
+        if not path.is_dir():
+            source = _files.read(path, known_names=list(_BUILT_IN))
+        elif packed := _fashion.find(path, "images"):
             source = _fashion.read(packed)
         else:
-            source = _files.read(path, known_names=list(_BUILT_IN))
+            return _folder.read(path, size, value_range)
     if size is not None:
         raise ValueError("size applies only to a folder of images; resize other data yourself.")
-    if built_in and source == "digits" and value_range is not None and np.max(value_range) >= 16:
-        sixteenths = _digits()[..., None]  # the reader means scikit-learn's units, 0 to 16
-        digits = _arrays.standardise(16 * sixteenths, value_range).view(Scaled)
-        digits.earlier = functools.partial(_earlier.of_array, sixteenths, value_range)
-        return digits
-    data = _arrays.standardise(_BUILT_IN[source]() if built_in else source, value_range)
-    if isinstance(source, np.ndarray) and any(
-        isinstance(end, np.generic) for end in (() if value_range is None else value_range)
-    ):
-        scaled, raw = data.view(Scaled), source.reshape(data.shape)
-        scaled.earlier = functools.partial(_earlier.of_array, raw, value_range)
-        return scaled
-    return data
+    return _arrays.standardise(source, value_range)
 
 
 def labels(name: str) -> np.ndarray:
@@ -93,7 +82,7 @@ def _swissroll() -> np.ndarray:
 def _digits() -> np.ndarray:
     from sklearn.datasets import load_digits
 
-    return load_digits().images / 16
+    return np.asarray(load_digits().images)
 
 
 _BUILT_IN = {

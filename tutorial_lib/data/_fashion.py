@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tutorial_lib.data._arrays import check_size
+from tutorial_lib.data._limits import check_size
 
 _DEBIAN = Path("/usr/share/datasets/fashion-mnist")
 _FILES = {"images": "train-images-idx3-ubyte", "labels": "train-labels-idx1-ubyte"}

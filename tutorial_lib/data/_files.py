@@ -1,13 +1,14 @@
 """The array in a .npy or .npz file. Its size is checked first, and nothing is unpickled."""
 
-import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tutorial_lib.data._arrays import check_size
+from tutorial_lib.data._limits import check_size
+
+_USUAL_NAMES = ("x", "x_train", "images", "data")
 
 
 def read(path: Path, known_names: list[str]) -> Any:
@@ -22,43 +23,40 @@ def read(path: Path, known_names: list[str]) -> Any:
         )
     with path.open("rb") as file:
         try:
-            if path.suffix.lower() == ".npy":
-                return _read_npy(file)
-            array, chosen, others = _read_npz(file)
+            return _read_npy(file) if path.suffix.lower() == ".npy" else _read_npz(file)
         except Exception as error:  # a damaged archive can raise almost any error
             raise ValueError(
                 f"Cannot use {path}: {str(error).rstrip('.')}. The file should hold one numeric "
                 "array, saved with numpy.save or numpy.savez."
             ) from error
-    if others:
-        warnings.warn(
-            f"Only {chosen} is read from {path}, and not {', '.join(others)}. To train on several "
-            "arrays, join them first, as in np.column_stack([x, y]).",
-            stacklevel=3,
-        )
-    return array
 
 
-def _read_npz(file: Any) -> tuple[Any, str, list[str]]:
-    """The array, its name, and the names of the others."""
+def _read_npz(file: Any) -> Any:
     with zipfile.ZipFile(file) as archive:
-        names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+        names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
         if not names:
             raise ValueError("it is a ZIP file of something else; unpack it, and give the folder")
-        if {"format", "shape", "data"} <= {*names}:
+        if {"format", "shape", "data"} <= set(names):
             from scipy.sparse import load_npz
 
             check_size(tuple(_read_npy(archive.open("shape.npy")).tolist()))
             file.seek(0)
-            return load_npz(file), "data", []
-        usual = [name for name in names if name.lower() in ("x", "x_train", "images", "data")]
-        chosen = names if len(names) == 1 else usual
+            return load_npz(file)
+        if len(names) == 1:
+            return _read_npy(archive.open(f"{names[0]}.npy"))
+
+        chosen = [name for name in names if name.lower() in _USUAL_NAMES]
         if len(chosen) != 1:
             raise ValueError(
                 f"it holds the arrays {names}; name the one to train on x, x_train, images or data"
             )
-        others = [name for name in names if name != chosen[0]]
-        return _read_npy(archive.open(f"{chosen[0]}.npy")), chosen[0], others
+        array = _read_npy(archive.open(f"{chosen[0]}.npy"))
+        if array.shape[1:] in ((), (1,)):  # then a y is as likely a coordinate as a label
+            raise ValueError(
+                f"it holds the arrays {names}, and {chosen[0]} is only one column; save that "
+                "alone, or join the columns with np.column_stack"
+            )
+        return array
 
 
 def _read_npy(file: Any) -> np.ndarray:

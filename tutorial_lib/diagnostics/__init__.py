@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from tutorial_lib.diagnostics._columns import Columns, MissingError
-from tutorial_lib.diagnostics._rules import RULES, stops_at
+from tutorial_lib.diagnostics._rules import RULES
 
 __all__ = ["NAMES", "Diagnosis", "Finding", "diagnose"]
 
-NAMES = tuple(RULES)
+NAMES = (*RULES, "not_judged")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,35 +22,35 @@ class Finding:
     next_experiment: str
 
     def __str__(self) -> str:
-        parts = {"evidence": self.evidence, "likely causes": self.causes}
-        lines = (
-            textwrap.fill(f"{label}: {text}", 96, initial_indent="  ", subsequent_indent="    ")
-            for label, text in (parts | {"try next": self.next_experiment}).items()
-        )
+        parts = [
+            f"evidence: {self.evidence}",
+            f"likely causes: {self.causes}",
+            f"try next: {self.next_experiment}",
+        ]
+        lines = [textwrap.fill(p, 96, initial_indent="  ", subsequent_indent="    ") for p in parts]
         return "\n".join([self.name, *lines])
 
 
 class Diagnosis(list[Finding]):
-    """A list of findings, causes before their usual effects. Empty for a healthy run."""
+    """A list of findings, causes before their usual effects. Empty only for a healthy run."""
 
     def __init__(self) -> None:
         super().__init__()
         self.unchecked: dict[str, str] = {}  # finding: what the log lacks for it
         self.used: dict[str, str] = {}  # the log's name for a column: what it was read as
         self.unused: list[str] = []
-        self._doubts: list[str] = []  # what was not read, and so comes before any verdict
 
     def __repr__(self) -> str:
-        nothing = "Nothing could be checked." if len(self.unchecked) == len(NAMES) else ""
-        used = [given + f" (as {name})" * (given != name) for given, name in self.used.items()]
+        findings = [str(finding) for finding in self] or ["No findings."]
+        used = [
+            name if given == name else f"{given} (as {name})" for given, name in self.used.items()
+        ]
         notes = [
             f"Columns used: {', '.join(used) or 'none'}.",
             f"Columns not used: {', '.join(self.unused) or 'none'}.",
             *(f"Not checked: {name} {why}." for name, why in self.unchecked.items()),
         ]
-        lines = [textwrap.fill(text, 96) for text in [nothing] * bool(nothing) + self._doubts]
-        lines = [*lines, *map(str, self)] or ["No findings."]
-        return "\n".join(lines + [textwrap.fill(n, 96, subsequent_indent="  ") for n in notes])
+        return "\n".join(findings + [textwrap.fill(n, 96, subsequent_indent="  ") for n in notes])
 
 
 def diagnose(history: Any) -> Diagnosis:
@@ -66,9 +66,13 @@ def diagnose(history: Any) -> Diagnosis:
         else:
             if evidence:
                 diagnosis.append(Finding(name, evidence, causes, next_experiment))
-    if why := diagnosis.unchecked.get("diverging"):
-        diagnosis._doubts.append(f"No verdict on the critic: the check for divergence {why}.")
-    if (row := stops_at(log.raw.get("generator_loss", np.empty(0)), slack=1)) and not diagnosis:
-        diagnosis._doubts.append(f"The generator's loss is blank from row {row + 1} on.")
-    diagnosis._doubts += [log.doubt] * bool(log.doubt)
+    if "diverging" in diagnosis.unchecked:
+        diagnosis.append(
+            Finding(
+                "not_judged",
+                f"The check for divergence {diagnosis.unchecked['diverging']}.",
+                "A log that is still short, or that lacks the critic's loss.",
+                "Train on, or log the critic's loss more often. Until then, there is no verdict.",
+            )
+        )
     return diagnosis

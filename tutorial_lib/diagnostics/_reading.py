@@ -1,65 +1,93 @@
-"""A log in any usual container, as a list of (name, cells). A blank cell is None."""
+"""A log in any usual container, as named columns. A cell in which nothing was logged is None."""
 
-import csv
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import pandas as pd
 
 MAX_BYTES = 100 * 2**20
-_BLANKS = ("", "na", "n/a", "#n/a", "none", "null", "<na>")  # CSVLogger writes NA
+_BLANKS = ("", "na", "n/a", "#n/a", "none", "null")  # Keras's CSVLogger writes NA
 
 
-def columns(log: Any) -> list[tuple[str, list[Any]]]:
+class Column(NamedTuple):
+    name: str  # as the log has it
+    cells: list[Any]
+
+
+def read(log: Any) -> list[Column]:
     if isinstance(log, str | os.PathLike):
-        pairs = _from_csv(Path(log).expanduser())
-    else:
-        if not hasattr(log, "keys"):
-            log = getattr(log, "history", log)  # a Keras History
-        if getattr(getattr(log, "index", None), "name", None):  # a DataFrame indexed by its step
-            log = log.reset_index(allow_duplicates=True)
-        if isinstance(log, list | tuple) and all(hasattr(row, "keys") for row in log):
-            log = {n: [row.get(n) for row in log] for n in {n: 0 for row in log for n in row}}
-        if not hasattr(log, "items"):
-            raise TypeError(
-                "diagnose needs trainer.history, a Keras History, a dict of lists, a list of "
-                f"dicts, a DataFrame or the path of a CSV file; got {type(log).__name__}."
-            )
-        pairs = [(name, _cells(column)) for name, column in log.items()]
-    return [(str(name), [None if _is_blank(c) else c for c in cells]) for name, cells in pairs]
+        log = _from_csv(Path(log).expanduser())
+    elif isinstance(log, pd.DataFrame):
+        log = _from_frame(log)
+    elif isinstance(log, list | tuple) and all(isinstance(row, Mapping) for row in log):
+        names = dict.fromkeys(name for row in log for name in row)
+        log = {name: [row.get(name) for row in log] for name in names}
+    elif hasattr(log, "history"):  # a Keras History
+        log = log.history
+    if not hasattr(log, "items"):
+        raise TypeError(
+            "diagnose needs trainer.history, a Keras History, a dict of lists, a list of "
+            f"dicts, a DataFrame or the path of a CSV file; got {type(log).__name__}."
+        )
+    return [Column(str(name), _cells(column)) for name, column in log.items()]
 
 
 def _cells(column: Any) -> list[Any]:
     if isinstance(column, Mapping):  # as from DataFrame.to_dict(): its keys are the rows' labels
-        numbered = all(str(key).isdigit() for key in column)
-        return [column[key] for key in (sorted(column, key=int) if numbered else column)]
-    return list(column) if hasattr(column, "__iter__") and not isinstance(column, str) else [column]
+        is_numbered = all(str(label).isdigit() for label in column)
+        labels = sorted(column, key=int) if is_numbered else column
+        column = [column[label] for label in labels]
+    elif not pd.api.types.is_list_like(column):
+        column = [column]
+    return [None if _is_blank(cell) else cell for cell in column]
 
 
 def _is_blank(cell: Any) -> bool:
-    is_text = isinstance(cell, str) or type(cell).__name__ == "NAType"
-    return cell is None or (is_text and str(cell).strip().lower() in _BLANKS)
+    return cell is pd.NA or (isinstance(cell, str) and cell.strip().lower() in _BLANKS)
 
 
-def _from_csv(path: Path) -> list[tuple[Any, list[Any]]]:
+def _from_frame(frame: pd.DataFrame) -> pd.DataFrame:
+    if frame.index.name:  # such as the step
+        frame = frame.reset_index(allow_duplicates=True)
+    return frame.astype(object).where(frame.notna(), None)  # pandas has only NaN for a blank
+
+
+def _from_csv(path: Path) -> pd.DataFrame:
+    """The cells as text, so that a blank can be told from a logged NaN."""
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise ValueError(f"Cannot read {path}: give the path of a CSV file of at most 100 MB.")
-    lines = path.read_text(encoding="utf-8-sig", errors="replace").strip("\n").splitlines(True)
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        header = next((line for line in file if line.strip()), "")
+    if not header or "\0" in header:
+        raise ValueError(f"Cannot read {path}: save it as UTF-8, with names in its first line.")
+    separator = max(",;\t|", key=header.count)
     try:
-        separator = max(",;\t|", key=lines[0].count)
-        names, *rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    except (csv.Error, IndexError):
-        raise ValueError(
-            f"Cannot read {path}: save it as UTF-8 CSV, with the columns' names in its first line."
-        ) from None
-    for line, row in enumerate(rows, start=2):
-        if any(row[len(names) :]):
-            raise ValueError(f"Line {line} of {path} has more cells than the first line has names.")
-        row += [""] * (len(names) - len(row))
-    pairs = [(name, [row[i] for row in rows]) for i, name in enumerate(names)]
-    for _, cells in pairs:
-        # Where spreadsheets separate by semicolons, the comma is the decimal mark. In a column
-        # that has points too, one of the two groups thousands, so it is left to be refused.
-        if separator == ";" and not any("." in cell for cell in cells):
-            cells[:] = [cell.replace(",", ".") for cell in cells]
-    return pairs
+        table = pd.read_csv(
+            path,
+            sep=separator,
+            names=range(header.count(separator) + 2),  # one spare, for a separator at a row's end
+            index_col=False,
+            dtype=str,
+            na_filter=False,
+            skipinitialspace=True,
+            encoding_errors="replace",
+        )
+    except pd.errors.ParserError as error:
+        raise ValueError(f"Cannot read {path}: {str(error).strip()}. Mend that line.") from None
+
+    too_long = table.index[table.iloc[:, -1] != ""]
+    if len(too_long):
+        raise ValueError(f"Line {too_long[0] + 1} of {path} has more cells than there are names.")
+    rows = table.iloc[1:, :-1]
+    if separator == ";":
+        rows = rows.apply(_with_decimal_points)
+    return rows.set_axis(table.iloc[0, :-1], axis="columns")
+
+
+def _with_decimal_points(cells: pd.Series) -> pd.Series:
+    """Where spreadsheets separate by semicolons, the comma is the decimal mark."""
+    if cells.str.contains(".", regex=False).any():  # one of the two marks groups thousands
+        return cells
+    return cells.str.replace(",", ".")

@@ -9,14 +9,14 @@ from tutorial_lib.diagnostics._columns import Columns, MissingError, phases
 _HUGE = 500  # a gap that data within ±1 seldom reaches
 
 
-def stops_at(values: np.ndarray, slack: int = 0) -> int | None:
+def _stops_at(values: np.ndarray) -> int | None:
     """The row from which a column is NaN for good.
 
     Training never recovers from NaN, so NaNs between two numbers only mark rows in which nothing
     was logged. NaNs at the end count if they outlast every such hole.
     """
     *holes, silence = np.diff([-1, *np.flatnonzero(~np.isnan(values)), len(values)])
-    return int(len(values) - silence + 1) if silence > max(holes, default=1) + slack else None
+    return int(len(values) - silence + 1) if silence > max(holes, default=1) else None
 
 
 def _non_finite(log: Columns) -> str:
@@ -30,7 +30,7 @@ def _non_finite(log: Columns) -> str:
         values = log.raw[name][rows]
         if np.isinf(values).any():
             firsts[name] = rows[np.isinf(values).argmax()]
-        elif (end := stops_at(values)) is not None:
+        elif (end := _stops_at(values)) is not None:
             firsts[name] = rows[end]
     if not firsts:
         return ""
@@ -43,14 +43,15 @@ def _non_finite(log: Columns) -> str:
 
 
 def _frozen(log: Columns) -> str:
+    def stays_within(values: np.ndarray, share: float) -> bool:
+        low, high = np.percentile(values, [5, 95])
+        return bool(high - low <= share * np.abs(np.median(values)) + 1e-7)
+
     def is_still(name: str) -> bool:
         values = log.values(name)
-        return any(
-            np.ptp(np.percentile(part, [5, 95])) <= share * np.abs(np.median(part)) + 1e-7
-            for part, share in ((values, 0.01), (values[len(values) // 4 :], 1e-4))
-        )
+        return stays_within(values, 0.01) or stays_within(values[len(values) // 4 :], 1e-4)
 
-    names = ["critic_loss", *(["generator_loss"] if "generator_loss" in log else [])]
+    names = ["critic_loss", "generator_loss"] if "generator_loss" in log else ["critic_loss"]
     if not all(map(is_still, names)) or _non_finite(log):
         return ""
     return "; ".join(f"{name} stays at {log.late(name):.4g}" for name in names) + "."
@@ -81,8 +82,9 @@ def _huge_gap(log: Columns) -> str:
 
 def _replica_drift(log: Columns) -> str:
     drift = log.values("weight_drift", 1).max()
-    apart = bool(drift > 1e-6)
-    return f"The replicas' weights, which should be equal, differ by {drift:.1e}." * apart
+    if drift > 1e-6:
+        return f"The replicas' weights, which should be equal, differ by {drift:.1e}."
+    return ""
 
 
 def _repeated_noise(log: Columns) -> str:
@@ -141,7 +143,9 @@ def _misshapen(log: Columns) -> bool:
 
 
 def _diverging(log: Columns) -> str:
-    name = "gap" if "gap" in log or "gap" in log.raw and "critic_loss" not in log else "critic_loss"
+    name = "gap" if "gap" in log or "critic_loss" not in log.raw else "critic_loss"
+    if name not in log.raw:
+        raise MissingError("needs the column critic_loss or gap")
     parts = phases(log.values(name))
     early, middle, late = (np.median(np.abs(part)) for part in parts)
     swings = [_swing(part) for part in parts]

@@ -65,7 +65,7 @@ def _first_problem(cases: Iterator[Case]) -> str:
         if isinstance(error, NotImplementedError):
             return "Exercise not attempted. Fill in the function above and run the cell again."
         kind = type(error).__name__
-        hint = "\n  Hint: strategy.run takes its arguments as a tuple: (batch,)." * (
-            "PerReplica" in cause
-        )
-        return f"Not yet. Your function raised {kind}: {cause.removeprefix(f'{kind}: ')}{hint}"
+        verdict = f"Not yet. Your function raised {kind}: {cause.removeprefix(f'{kind}: ')}"
+        if "PerReplica" in cause:
+            verdict += "\n  Hint: strategy.run takes its arguments as a tuple: (batch,)."
+        return verdict

@@ -139,39 +139,6 @@ def _clipping(answer: Answer) -> Iterator[Case]:
     )
 
 
-def _stopping(answer: Answer) -> Iterator[Case]:
-    for distances, patience, stop in (
-        ([0.9, 0.5, 0.6, 0.4, 0.45, 0.48, 0.5, 0.6], 2, 5),
-        ([0.9, 0.3, 0.6, 0.5, 0.4, 0.35, 0.1], 3, 4),
-        ([0.9, 0.5, 0.5, 0.5, 0.4, 0.3], 2, 3),
-        ([0.9, 0.7, 0.8, 0.5], 2, 3),
-    ):
-        what = f"distances {distances} and patience {patience}"
-        yield Case(what, answer(distances, patience), stop)
-
-
-def _fresh_noise(answer: Answer) -> Iterator[Case]:
-    def noise(step: tf.Tensor, replica: tf.Tensor) -> tf.Tensor:
-        return tf.convert_to_tensor(answer(step, replica, (50, 8)))
-
-    traced = tf.function(noise, [tf.TensorSpec([], tf.int32)] * 2, autograph=False)
-    draws = np.array(
-        [traced(s, replica) for s in range(12) for replica in (0, 1, 2, 3, 4, 8, 16, 32)]
-    )
-    yield Case("the shape (50, 8), the noise's shape", draws.shape[1:], (50, 8))
-    yield Case("12 steps on 8 replicas, how many draws differ", len(np.unique(draws, axis=0)), 96)
-    yield Case("all draws, the mean and spread", np.round([draws.mean(), draws.std()], 1), [0, 1])
-    yield Case("one step and replica, whether it repeats", np.all(traced(0, 0) == draws[0]), True)
-
-
-def _pixels(answer: Answer) -> Iterator[Case]:
-    samples = np.array([-1, -0.9, -0.5, 0.004, 0.5, 0.9, 0.999, 1, 1.02, -1.3], np.float32)
-    given = answer(samples.reshape(1, 2, 5, 1).copy())
-    expected = np.rint((samples + 1) * 127.5).clip(0, 255)
-    yield Case(f"samples {text(samples)}", None if given is None else np.ravel(given), expected)
-    yield Case("those samples, the result's dtype", str(np.asarray(given).dtype), "uint8")
-
-
 def _critic_monitor(answer: Answer) -> Iterator[Case]:
     gaps, slopes = np.array([[3, 1, 8], [1.5, 2.5, 5]], np.float32)
     given, terms = answer(tf.constant(gaps), tf.constant(slopes), 12), [gaps, slopes, slopes**2]
@@ -202,7 +169,13 @@ def _copied_share(answer: Answer) -> Iterator[Case]:
 EXERCISES = {
     check.__name__[1:]: check
     for check in (
-        *(_shard, _distance_on_a_line, _padded_share, _one_sided_penalty, _weight_in_force),
-        *(_clipping, _stopping, _fresh_noise, _pixels, _critic_monitor, _copied_share),
+        _shard,
+        _distance_on_a_line,
+        _padded_share,
+        _one_sided_penalty,
+        _weight_in_force,
+        _clipping,
+        _critic_monitor,
+        _copied_share,
     )
 }

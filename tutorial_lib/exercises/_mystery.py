@@ -36,7 +36,7 @@ def mystery_verdict(case: int, diagnosis: str) -> str:
     """Whether `diagnosis`, which is "healthy" or a finding's name, is that case's cause."""
     evidence = {finding.name: finding.evidence for finding in diagnose(mystery_run(case)[0])}
     if diagnosis == CASES[case][0]:
-        otherwise = "A small λ means a steep slope, and that is fine." * (case == 3)
+        otherwise = "A small λ means a steep slope, and that is fine." if case == 3 else ""
         return f"Right: case {case} is {diagnosis}.\n{evidence.get(diagnosis, otherwise)}"
     if diagnosis in evidence or (case, diagnosis) == (1, "diverging"):  # its gap runs away
         return f"Case {case} shows {diagnosis}, but as an effect. What caused it?"

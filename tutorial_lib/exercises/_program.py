@@ -264,7 +264,12 @@ def _resume(answer: Answer, names: Names) -> Iterator[Case]:
 EXERCISES = {
     check.__name__[1:]: check
     for check in (
-        *(_make_strategy, _make_batches, _critic_losses, _make_step),
-        *(_make_loop, _with_metrics, _resume),
+        _make_strategy,
+        _make_batches,
+        _critic_losses,
+        _make_step,
+        _make_loop,
+        _with_metrics,
+        _resume,
     )
 }

@@ -17,8 +17,9 @@ from tutorial_lib.data import load
 from tutorial_lib.history import History
 from tutorial_lib.runtime._runner import runner_for
 from tutorial_lib.steps import critic_step, generator_step
-from tutorial_lib.training import _monitor, _programs, _warnings
+from tutorial_lib.training import _checks, _monitor, _programs
 from tutorial_lib.training._assembly import Assembly, Network
+from tutorial_lib.training._outside import OutsideVariables
 from tutorial_lib.training._programs import Programs, Step
 from tutorial_lib.training._sample_check import SampleCheck
 
@@ -32,6 +33,9 @@ class Trainer:
 
     `generator` and `critic` may each be a Keras model built in the strategy's scope, or a function
     that builds one. `critic_step` and `generator_step` have the signatures of those in `steps`.
+
+    A set-up that would train wrongly, such as BatchNorm in a penalised critic, is refused with its
+    fix. `check=False` trains it all the same.
     """
 
     def __init__(
@@ -44,16 +48,19 @@ class Trainer:
         critic: Network | None = None,
         critic_step: Step = critic_step,
         generator_step: Step = generator_step,
+        check: bool = True,
     ) -> None:
         self.strategy = strategy
-        self._check(config)
+        self._is_checked = check
+        self._check_batch(config)
         self.data = load(data)
-        _warnings.warn_of_scale(self.data)
-        self._unsaved = _warnings.UnsavedState()
+        if check:
+            _checks.check_scale(self.data)
+        self._outside = OutsideVariables()
         self._retired_traces = 0
         self._traced: dict[tuple[int, str], Programs] = {}
         self._step_functions = critic_step, generator_step
-        self._assembly = Assembly(strategy, self.data, generator, critic)
+        self._assembly = Assembly(strategy, self.data, generator, critic, check)
         self._compare_with_data = SampleCheck(self.data)
         self._runner = runner_for(strategy)
         # A TPU pads an array's last two axes to 8 × 128, which can make images 146 times larger.
@@ -107,6 +114,12 @@ class Trainer:
         _require_count("steps", steps)
         _require_count("also_every", also_every or 0)
         end = step + steps
+        if progress and step == 0 and steps > 0:
+            print(
+                f"Training on {len(self._training_rows):,} examples. {len(self._held_out_rows):,} "
+                f"more ({self.config.held_out_share:.0%}) are held out, to measure overfitting.",
+                flush=True,
+            )
         with tqdm(initial=step, total=end, unit="step", disable=not progress, delay=1) as bar:
             try:
                 while step < end:
@@ -118,12 +131,10 @@ class Trainer:
                     bar.update(len(shares))
                     if on_row is not None:
                         self._runner.to_host()
-                        self._unsaved.look()
                         on_row(self)
                         step = self.step
             finally:
                 self._runner.to_host()
-        self._unsaved.look()
         return self.history
 
     def sample(self, n: int) -> np.ndarray:
@@ -191,6 +202,13 @@ class Trainer:
         }
 
     def _check(self, config: Config) -> None:
+        """Refuse new settings before anything has changed."""
+        self._check_batch(config)
+        if self._is_checked:  # networks that are built anew are checked then
+            new = self.config.replace(constraint=config.constraint)
+            _checks.check_network("critic", self.critic, new, self.strategy.num_replicas_in_sync)
+
+    def _check_batch(self, config: Config) -> None:
         if not isinstance(config, Config):
             raise TypeError(f"config must be a Config, not {type(config).__name__}; try Config().")
         size, replicas = config.global_batch_size, self.strategy.num_replicas_in_sync
@@ -220,7 +238,6 @@ class Trainer:
         shape = config.global_batch_size, config.constraint
         if shape not in self._traced:
             gan = dataclasses.replace(self._gan, global_batch_size=shape[0], constraint=shape[1])
-            _warnings.warn_of_layers(gan, self.strategy)
             self._traced[shape] = Programs(
                 self._runner,
                 gan,
@@ -235,13 +252,12 @@ class Trainer:
         """Train until step `end` or a non-finite step. The shares are [steps, replicas, names]."""
         calls = []
         while step < end:
+            self._watch_outside_variables()
             started, steps = time.perf_counter(), min(end - step, self._steps_per_call)
             names, shares = self._programs.train(
                 self.config, self._examples, self._training_rows, step, steps
             )
-            if used := self._programs.newly_used_variables():
-                own = [self._step, self._gan.gp_weight, self._gan.clip_value]
-                self._unsaved.watch(used, own + [v.value for v in self._variables().values()])
+            self._watch_outside_variables()
             seconds_per_step = (time.perf_counter() - started) / len(shares)
             self._steps_per_call = max(1, int(_CALL_SECONDS / seconds_per_step))
             calls.append(shares)
@@ -249,6 +265,20 @@ class Trainer:
             if not np.isfinite(shares).all():
                 break
         return names, np.concatenate(calls, dtype=np.float64)
+
+    def _watch_outside_variables(self) -> None:
+        if used := self._programs.newly_used_variables():
+            own = [self._step, self._gan.gp_weight, self._gan.clip_value]
+            self._outside.watch(used, own + [v.value for v in self._variables().values()])
+
+    def _try_a_step(self) -> None:
+        """Take one step and take it back, so that `_outside` shows what the steps update."""
+        state, step = self.get_state(), self.step
+        self._outside.look_again()
+        try:
+            self._advance(step, step + 1)
+        finally:
+            self.set_state(state, step, self.history)
 
     def _log(self, step: int, names: tuple[str, ...], shares: np.ndarray) -> None:
         held_out = len(self._held_out_rows) > 0

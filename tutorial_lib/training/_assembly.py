@@ -11,8 +11,7 @@ import tensorflow as tf
 from tutorial_lib import models
 from tutorial_lib.config import Config
 from tutorial_lib.steps import GAN
-from tutorial_lib.training import _adam
-from tutorial_lib.training._warnings import warn_of_precision
+from tutorial_lib.training import _adam, _checks
 
 Network: TypeAlias = keras.Model | Callable[[], keras.Model]
 
@@ -26,7 +25,9 @@ class Assembly:
         data: np.ndarray,
         generator: Network | None,
         critic: Network | None,
+        check: bool,
     ) -> None:
+        self._is_checked = check
         self._strategy = strategy
         self._shape = data.shape[1:]
         self._bounded = bool(max(data.max(), -data.min()) < 1.01)
@@ -114,7 +115,10 @@ class Assembly:
             ) from error
         if (shape := tuple(outputs.shape[1:])) not in gives:
             raise ValueError(f"{need}, but it gives {shape}; change its last layer.")
-        warn_of_precision(role, model, outputs.dtype.name, config.precision)
+        if self._is_checked:
+            _checks.check_network(role, model, config, self._strategy.num_replicas_in_sync)
+            if role == "critic":
+                _checks.check_score(outputs.dtype)
         now = {variable.value.ref(): variable.numpy() for variable in model.variables}
         self._first_values[role] = {k: self._first_values[role].get(k, now[k]) for k in now}
 

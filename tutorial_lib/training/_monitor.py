@@ -3,8 +3,6 @@
 They use a batch of their own and never call the step functions, so a wrong step cannot bend them.
 """
 
-import warnings
-
 import numpy as np
 import tensorflow as tf
 
@@ -12,9 +10,19 @@ from tutorial_lib import losses
 from tutorial_lib.steps import GAN
 
 _BUILT_IN = (
-    *("step", "replica_spread", "noise_spread", "slope_mean", "slope_std", "held_out_gap"),
-    *("critic_gradient_norm", "generator_gradient_norm", "clipped_share", "weight_drift"),
-    *("diversity", "sample_spread", "distance_bound"),
+    "step",
+    "replica_spread",
+    "noise_spread",
+    "slope_mean",
+    "slope_std",
+    "held_out_gap",
+    "critic_gradient_norm",
+    "generator_gradient_norm",
+    "clipped_share",
+    "weight_drift",
+    "diversity",
+    "sample_spread",
+    "distance_bound",
 )
 
 
@@ -66,18 +74,14 @@ def measure(
     }
 
 
-def column_names(returned: tuple[str, ...]) -> tuple[str, ...]:
-    """The names that the steps returned, each made different from every other column's."""
-    names: list[str] = []
-    for given in map(str, returned):
-        name = given
-        while name in (*_BUILT_IN, *names) or (name != given and name in returned):
-            name = f"own_{name}"
-        if name != given:
-            message = f"The history has a column {given!r} already, so a step's is named {name!r}."
-            warnings.warn(message, stacklevel=5)
-        names.append(name)
-    return tuple(names)
+def check_names(names: tuple[str, ...]) -> None:
+    """Each name that the steps return needs a column of the history to itself."""
+    for name in names:
+        if name in _BUILT_IN or names.count(name) > 1:
+            raise ValueError(
+                f"A step returns {name!r}, and the history has another column of that name. "
+                f"Return it as 'own_{name}'."
+            )
 
 
 def summarise_steps(names: tuple[str, ...], shares: np.ndarray) -> dict[str, float]:

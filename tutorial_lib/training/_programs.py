@@ -12,7 +12,7 @@ from tutorial_lib import loop
 from tutorial_lib.config import Config
 from tutorial_lib.runtime._runner import Runner
 from tutorial_lib.steps import GAN
-from tutorial_lib.training import _monitor
+from tutorial_lib.training import _monitor, _packing
 from tutorial_lib.training._sample_check import SampleCheck
 
 Step = Callable[..., dict[str, tf.Tensor]]
@@ -37,7 +37,6 @@ class Programs:
         data_shape: tuple[int, ...],
     ) -> None:
         self.trace_count = 0
-        self._names: tuple[str, ...] = ()
         self._graphs: list[Any] = []
         checked = (
             _checked("critic", _on_rows(critic_step, data_shape)),
@@ -59,7 +58,10 @@ class Programs:
         def train(*arguments: Any) -> Any:
             self.trace_count += 1  # Python runs only while tracing
             self._graphs.append(tf.compat.v1.get_default_graph())
-            return loop.train(strategy, gan, *checked, counter, *arguments)
+            done, log = _packing.train(strategy, gan, *checked, counter, *arguments)
+            (names,) = log
+            _monitor.check_names(names)
+            return done, log
 
         def draw_for_monitor(
             rows: Any, held_out_rows: Any, seed: Any, step: Any, noise: Any
@@ -77,7 +79,7 @@ class Programs:
                     for r in (batch.rows, held_out_rows)
                 )
             parts = real, held_out, batch.noise[0], batch.mix[0]
-            values = loop.on_replicas(strategy, _monitor.measure, gan, *parts)
+            values = _packing.on_replicas(strategy, _monitor.measure, gan, *parts)
             return values, runner.on_first_replica(functools.partial(generate, gan), noise)
 
         # Fixed signatures: a Python number would otherwise cause a trace for each of its values.
@@ -105,11 +107,16 @@ class Programs:
             examples, rows, config.seed, first, steps, config.critic_steps, rates
         )
         ((names, shares),) = log.items()
-        self._names = self._names or _monitor.column_names(names)  # so that it warns once
-        return self._names, np.asarray(shares)[: int(done)]
+        return names, np.asarray(shares)[: int(done)]
 
     def newly_used_variables(self) -> list[tf.Variable]:
-        """Those of the loop and the steps, if they have been traced since the last call."""
+        """Those of the loop and the steps, if they have been traced since the last call.
+
+        Ask both before and after `train`. TensorFlow's function can be traced before it changes
+        anything. JAX's runtime traces as it runs, but leaves the host's values as they were.
+        """
+        if not self.trace_count and hasattr(self.compiled_train, "get_concrete_function"):
+            self.compiled_train.get_concrete_function()
         graphs, self._graphs = self._graphs, []
         return [variable for graph in graphs for variable in graph.variables]
 

@@ -1,13 +1,11 @@
-"""`loop`'s functions with packed logs: one vector leaves a replica, not a scalar for each name.
-
-The Trainer calls these. They add no arithmetic to training, so a reader of `loop` can skip them.
-"""
+"""`loop`'s functions with packed logs: one vector leaves a replica, not a scalar for each name."""
 
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
+from tutorial_lib import loop
 from tutorial_lib.steps import GAN
 
 _Step = Callable[..., dict[str, tf.Tensor]]
@@ -33,7 +31,7 @@ def train(
     generator_step: _Step,
     counter: tf.Variable,
     examples: tf.Tensor,
-    batches: Any,
+    batches: loop.Batches,
     rates: tf.Tensor,
     steps: tf.Tensor,
     critic_steps: tf.Tensor,
@@ -43,8 +41,6 @@ def train(
     Returns that number, and {names: [steps, replicas, names]}: a row for each row of `rates`, in
     which the critic's values are the means over its updates.
     """
-    from tutorial_lib import loop  # which imports this module
-
     critic, generator = _Packed("critic", critic_step), _Packed("generator", generator_step)
     shapes: dict[str, Any] = {"critic": None, "generator": None}
     if getattr(strategy.extended, "tracing", False):
@@ -75,8 +71,6 @@ def on_replicas(
     strategy: tf.distribute.Strategy, step: _Step, gan: GAN, *batch: tf.Tensor
 ) -> dict[tuple[str, ...], tf.Tensor]:
     """`run_on_shards`, packed. Returns {names: [replicas, names]}."""
-    from tutorial_lib import loop
-
     packed = _Packed("all", step)
     vectors = loop.run_on_shards(strategy, packed, gan, *batch)["all"]
     return {packed.names: vectors}
