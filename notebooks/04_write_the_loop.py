@@ -389,10 +389,10 @@ with_metrics = exercises.adopt(with_metrics, "with_metrics", globals())
 #
 # The usual way to resume is `checkpoint.restore(manager.latest_checkpoint)`. That trusts a small file named `checkpoint`, and if you copy a
 # run without that file, training silently starts again. This helper looks at the saved files themselves. A process that is killed while it saves
-# leaves half a checkpoint, so `is_whole` reads each one through, and the helper takes the newest that is whole. `plain_name` only gets round TensorFlow's trouble with brackets in a path.
+# leaves half a checkpoint, so `is_whole` reads each one through, and the helper takes the newest that is whole. TensorFlow reads `[ ] * ?` in a path as a pattern, so `plain_name` gives such a folder a second name without them.
 
 # %%
-source.show(standalone.restore_newest)
+source.show(standalone.restore_newest, standalone.is_whole)
 
 
 # %% [markdown]
@@ -425,9 +425,10 @@ resume = exercises.adopt(resume, "resume", globals())
 #
 # ## Put it together
 #
-# What is left is the training itself. `train` locks the folder, so that two processes never save over each other, and then calls `train_alone`. That builds everything that has variables inside the scope, and then calls your
+# What is left is the training itself. `train` takes a lock on a file in the folder, which only one process can hold, so that two runs never save over each other.
+# Once it has the folder to itself, it calls `train_alone`. That function builds everything that has variables inside the scope, and then calls your
 # parts. It checks for NaN before each save, because the manager keeps only three checkpoints, and broken ones would soon replace the good ones.
-# `check_data` notes a checksum of the images in the folder, so that a run is never resumed on other data by mistake.
+# A small helper, `check_data`, saves a checksum of the images in the folder, and refuses to resume if they have changed.
 
 # %%
 source.show(standalone.train, standalone.train_alone)

@@ -193,7 +193,7 @@ def batch_norm_generator(synchronized):
 
 
 # %% [markdown]
-# The `Trainer` refuses a plain BatchNorm on several replicas. We want to see its effect, so the next cell passes `check=False`.
+# The `Trainer` refuses a plain BatchNorm, one without `synchronized=True`, on several replicas. We want to see its effect, so the next cell passes `check=False`.
 # Look for the rows in which two replicas differ from one.
 
 
@@ -225,11 +225,11 @@ for name, parts in suspects.items():
 
 # %% [markdown]
 # Only the hand-written update shows in `weight_drift`. The other two keep the replicas in step, and quietly train something else.
-# Plain BatchNorm is not always a mistake, since a shard of at least 32 examples often gives good enough statistics. But it makes your results depend on the machine, which is why the `Trainer` takes it only if you insist.
+# Plain BatchNorm is not always a mistake, since a shard of at least 32 examples often gives good enough statistics. But it makes your results depend on the machine, which is why the `Trainer` takes it only with `check=False`.
 #
 # This test hands both runs the same noise, so it cannot see one last trouble, **shared noise**. If every replica starts from the same seed, they all draw the same numbers, and the batch
 # holds $b$ different fakes instead of $B$. Noise from a Keras `SeedGenerator` is shared in this way, because its seed is a mirrored variable, and `noise_spread` is then 0. The cure is lesson 04's `draw`, whose seed includes the replica's number.
-# Keras's `Dropout` repeats its masks for the same reason, which `noise_spread` cannot see, so the `Trainer` refuses it on several replicas too. [Lesson 10](10_a_real_run.ipynb) mends that.
+# Keras's `Dropout` repeats its masks for the same reason, which `noise_spread` cannot see, so the `Trainer` refuses it on several replicas too. [Lesson 10](10_a_real_run.ipynb) writes a Dropout that gives each replica its own mask.
 #
 # If the replicas pass these tests, and each gets different examples, look at the settings next. A GAN can be unstable on one device with no bug at all, as "Going further" shows.
 #

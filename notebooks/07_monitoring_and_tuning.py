@@ -145,7 +145,7 @@ print(f"floor for 1,000 points of the ring: {floor:.2f}")
 # %% [markdown]
 # ## Watch it train
 #
-# The dashboard is redrawn as the run goes on, with any findings in its title. At first it says `not_judged`, because `diagnose` needs ten rows of the history to see a trend. The run uses your best
+# The dashboard is redrawn as the run goes on, with any findings in its title. The first drawing says `not_judged`, which is no fault: `diagnose` needs ten rows of the history to see a trend. The run uses your best
 # device. Its learning rate does not decay, so the settings change only when you move the sliders further down. The black line in the chart called distance is the exact $W$.
 
 # %% cellView="form" jupyter={"source_hidden": true}

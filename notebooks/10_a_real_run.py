@@ -544,7 +544,8 @@ widgets.show(fig)
 source.show(quality.kid)
 
 # %% [markdown]
-# The judge first tests itself on pictures whose pixels it has scrambled. If it takes those for real, as it may with a small folder of your own, it refuses to score. The lesson then says why, and goes on without scores.
+# Now we make the judge, and a function that takes all five scores. The judge first tests itself on ruined pictures, in which each pixel comes from a different real picture. If it takes those for real,
+# as it may with a small folder of your own, its scores would mislead, so it refuses. The cell then says why, and the lesson goes on without the charts and scores below.
 
 # %% tags=["program"]
 images, one_hot = (part.numpy() for part in decode(next(iter(read_records().batch(60_000)))))

@@ -106,8 +106,20 @@ def test_new_values_are_scaled_again():
     in_place += 1
     in_place /= 2
     assigned[:] = PIXELS[..., None] / 255
+    one_by_one, copied_into = once.copy(), np.empty_like(once)
+    for image in one_by_one:
+        image += 1
+        image /= 2
+    np.copyto(copied_into, PIXELS[..., None])
     flat = load(PIXELS.reshape(10, -1))
-    for raw in ((once + 1) / 2, in_place, assigned, flat.reshape(10, 6, 6, 1)):
+    for raw in (
+        (once + 1) / 2,
+        in_place,
+        assigned,
+        one_by_one,
+        copied_into,
+        flat.reshape(10, 6, 6, 1),
+    ):
         np.testing.assert_allclose(load(raw), SCALED, atol=1e-6)
 
 
@@ -199,6 +211,7 @@ def test_a_range_in_doubt_is_asked_for_and_then_obeyed(images, value_range, expe
         (PIXELS / 255, (0, 255)),
         (SCALED, (0, 255)),
         (SCALED, (0, 1)),
+        ([[0, 299]], (0, 255)),  # a table is never clipped
     ],
 )
 def test_a_range_in_other_units_is_refused(images, value_range):

@@ -149,6 +149,13 @@ def test_no_page_is_dropped_and_a_phones_second_image_is_no_page(tmp_path):
         load_two("b.tif")
 
 
+def test_a_mask_loads_as_it_does_from_an_array_and_other_dim_bytes_are_refused(tmp_path):
+    mask = np.uint8(GREY > 100)
+    np.testing.assert_array_equal(load_one(tmp_path, Image.fromarray(mask))[..., 0], 255 * mask)
+    with pytest.raises(ValueError, match="ambiguous.*0 to 9"):
+        load_one(tmp_path, Image.fromarray(9 * mask))
+
+
 def test_transparent_parts_are_white(tmp_path):
     assert (load_one(tmp_path, Image.new("RGBA", (8, 8), (255, 0, 0, 0))) == 255).all()
 

@@ -59,6 +59,8 @@ ROWS = [{"step": step, "d_loss": loss} for step, loss in enumerate(FALLING)]
     "log",
     [
         [*ROWS, {"step": 100, "fid": 3}],
+        [*ROWS, {"step": 100, "val_fid": 3}, {"step": 101, "test_fid": 3}],
+        [*ROWS[:-1], ROWS[-1] | {"fid": 4}, {"step": 100, "fid": 3}],
         {"d_loss": FALLING, "gp": [None] * 100},
         {"d_loss": FALLING, "g_loss": [1.0] * 20 + [""] * 80},
         {"d_loss": FALLING, "g_loss": [1.0] * 20 + [None] * 80},
@@ -136,6 +138,16 @@ def test_a_batch_counter_never_reorders_a_log_that_is_in_order(per_epoch):
     assert found({"epoch": epochs, "batch": batches, "gap": GROWING}) == ["diverging"]
     alone = np.arange(100) * 97 % (4 * per_epoch)  # it starts again in at most one row in four
     assert found({"batch": alone, "gap": GROWING}) == ["diverging"]
+
+
+def test_parts_that_were_joined_in_the_wrong_order_are_put_right():
+    table = pd.DataFrame({"step": STEPS, "gap": GROWING}).drop(50)
+    assert found(pd.concat([table[60:], table[:60]])) == ["diverging"]
+
+
+def test_a_last_line_that_is_still_being_written_is_no_nan(tmp_path):
+    rows = "".join(f"{step},{loss},1\n" for step, loss in enumerate(FALLING))
+    assert found(saved(tmp_path, f"step,d_loss,g_loss\n{rows}100,0.0")) == []
 
 
 def test_rows_in_no_order_that_can_be_told_are_refused():

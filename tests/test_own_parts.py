@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.helpers import SMALL, VECTORS, flat_weights
+from tests.helpers import IMAGES, SMALL, VECTORS, flat_weights
 from tutorial_lib import faults, steps
 from tutorial_lib.checkpoints import saved_config, train_in_folder
 from tutorial_lib.diagnostics import diagnose
@@ -165,10 +165,41 @@ def test_dropout_on_one_replica_draws_a_new_mask_in_each_step(make):
     assert len(set(history["score"])) > 4  # of the 16 that four units' masks can give
 
 
-def test_a_constant_column_and_a_pixel_that_is_seldom_lit_are_ordinary():
-    table = VECTORS * [1, 0, 0]
-    table[::50, 2] = 0.01
+def test_a_constant_column_and_the_dark_border_of_flattened_images_are_ordinary():
+    table = np.hstack([np.tile(VECTORS, 20), VECTORS / 1e3, 0 * VECTORS])
     assert Trainer(cpu_strategy(2), SMALL.replace(precision="mixed_bfloat16"), table).step == 0
+
+
+@pytest.mark.parametrize("kind", ["RandomFlip", "RandomRotation", "RandomZoom", "GaussianNoise"])
+def test_any_layer_that_draws_from_a_keras_seed_is_refused_on_several_replicas(kind):
+    def critic():
+        layer = keras.layers.RandomFlip() if kind == "RandomFlip" else vars(keras.layers)[kind](0.1)
+        return keras.Sequential([layer, keras.layers.Flatten(), keras.layers.Dense(1)])
+
+    with pytest.raises(ValueError, match=f"{kind} draws the same numbers"):
+        Trainer(cpu_strategy(2), SMALL, IMAGES, critic=critic)
+
+
+def test_layers_that_neither_draw_nor_look_at_the_batch_are_ordinary():
+    middle = [
+        lambda: keras.layers.BatchNormalization(trainable=False),
+        lambda: keras.layers.Dropout(0.0),
+        lambda: keras.layers.Reshape((2, 2)),
+        lambda: keras.layers.LSTM(2),
+    ]
+    assert Trainer(cpu_strategy(2), SMALL, VECTORS, critic=lambda: critic_with(*middle)).step == 0
+
+
+def test_a_variable_that_only_the_host_changes_is_no_lost_state(tmp_path):
+    with cpu_strategy(1).scope():
+        scale = tf.Variable(1.0)
+
+    def step(gan, noise):
+        return steps.generator_step(gan, scale * noise)
+
+    trainer = Trainer(cpu_strategy(1), SMALL.replace(steps=15), VECTORS, generator_step=step)
+    train_in_folder(trainer, tmp_path, on_row=lambda _: scale.assign(5 / trainer.step))
+    assert trainer.step == 15
 
 
 def averaging(strategy, from_step=0):

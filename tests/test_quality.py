@@ -106,6 +106,19 @@ def test_images_in_other_units_are_refused(judge, white):
             compare(raw, digits)
 
 
+def test_other_units_are_seen_in_dull_flattened_or_overshooting_images():
+    dull = np.uint8(np.random.default_rng(0).integers(90, 170, (50, 8, 8, 1)))
+    flat = dull.reshape(50, 64)
+    for scaled, raw in ((load(dull), dull / 255), (4 * load(dull), dull), (flat / 128 - 1, flat)):
+        with pytest.raises(ValueError, match="different units"):
+            quality.wasserstein(scaled, raw)
+
+
+def test_bright_data_that_was_loaded_is_never_taken_for_raw():
+    bright = load(np.uint8(np.random.default_rng(0).integers(135, 256, (50, 8, 8, 1))))
+    assert quality.wasserstein(bright - 0.7, bright) == pytest.approx(0.7 * 8)
+
+
 def test_a_failed_generators_pictures_are_scored_and_not_taken_for_other_units(judge):
     digits = load("digits")[:400]
     for failed in (digits / 100, np.ones_like(digits), -np.ones_like(digits)):

@@ -140,7 +140,7 @@ def test_a_released_folder_opens_whole_and_then_knows_its_data(train, stored, ca
     folder, known = stored
     generator = train(folder, 4, known["images"])
     np.testing.assert_allclose(generator(known["noise"]), known["samples"], atol=1e-5)
-    train(folder, 4, known["images"][::-1])  # the pipeline shuffles them anyway
+    train(folder, 4, tf.constant(known["images"][::-1]))  # the pipeline shuffles them anyway
     assert capsys.readouterr().out.count("Resuming from step 4") == 2
     before = contents(folder)
     with pytest.raises(ValueError, match="other images.*new folder"):

@@ -14,6 +14,8 @@ from sklearn.metrics.pairwise import euclidean_distances, polynomial_kernel
 from sklearn.neural_network import MLPClassifier
 from sklearn.utils import gen_batches
 
+from tutorial_lib.data._scaled import was_loaded
+
 __all__ = [
     "wasserstein",
     "wasserstein_floor",
@@ -165,10 +167,10 @@ class ImageJudge:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # a fixed budget is the intent
             self._classifier.fit(points[fit], classes[fit])
-        self._real = np.asarray(images)[reference]
+        self._real = np.asanyarray(images)[reference]  # of the same type, so still known as loaded
         self._reference = self._features(points[reference])
         self.accuracy = float(self._classifier.score(points[other], classes[other]))
-        self.floor = self.frechet(points[other])  # real against real
+        self.floor = self.frechet(np.asanyarray(images)[other])  # real against real
 
         # Dealing each pixel out among the images at random leaves only a noisy average of them.
         ruined = np.random.default_rng(0).permuted(points[other], axis=0)
@@ -225,13 +227,18 @@ def _feature_sets(*sets: ArrayLike, fewest: int, most: int | None = _MAX_EXAMPLE
 def _in_one_unit(first: ArrayLike, second: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """Both as points. Images in two of the usual pixel ranges are refused."""
     a, b = _points(first), _points(second)
-    are_images = max(np.ndim(first), np.ndim(second)) > 2 or a.shape[1] > 64  # not features
-    if are_images and (_is_raw_beside(a, b) or _is_raw_beside(b, a)):
-        raise ValueError(
-            f"One set runs from {a.min():.3g} to {a.max():.3g}, and the other from {b.min():.3g} "
-            f"to {b.max():.3g}, so they seem to be in different units. A Trainer's images are in "
-            "[-1, 1]; compare them with data.load(images)."
-        )
+    has_image_axes = max(np.ndim(first), np.ndim(second)) > 2
+    # Features from a ReLU are never negative, so wide rows that are may be flattened images.
+    may_be_flattened = a.shape[1] >= 64 and min(a.min(), b.min()) < 0
+    if has_image_axes or may_be_flattened:
+        for given, points, others in ((first, a, b), (second, b, a)):
+            if not was_loaded(given) and _is_raw_beside(points, others):
+                raise ValueError(
+                    f"One set runs from {points.min():.3g} to {points.max():.3g}, and the other "
+                    f"from {others.min():.3g} to {others.max():.3g}, so they seem to be in "
+                    "different units. A Trainer's images are in [-1, 1]. Pass the first set "
+                    "through data.load, with value_range=(-1, 1) if it is scaled already."
+                )
     return a, b
 
 
@@ -240,11 +247,12 @@ def _is_raw_beside(points: np.ndarray, others: np.ndarray) -> bool:
     low, high = float(points.min()), float(points.max())
     if low < 0 or high - low < 0.25:  # a failed generator's pictures may be all white
         return False
-    others_are_signed = -1.01 < others.min() < -0.5 and others.max() < 1.01
-    if others_are_signed and high > 0.5:
-        return True
-    others_high = float(others.max())
-    return (high > 10 and others_high < 1.01) or (high > 10_000 and others_high < 256)
+    others_low, others_high = float(others.min()), float(others.max())
+    if high > 10:
+        return high > 8 * others_high
+    if others_low < -0.5:
+        return high > 0.5 and others_high < 2
+    return bool(np.allclose([2 * low - 1, 2 * high - 1], [others_low, others_high], atol=0.05))
 
 
 def _points(sample: ArrayLike) -> np.ndarray:

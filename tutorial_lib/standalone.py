@@ -185,7 +185,7 @@ def resume(folder: str, networks: list[Any], optimizers: list[Any]) -> tf.train.
 
 def check_data(folder: str, images: np.ndarray, is_resumed: bool) -> None:
     """Refuse to go on with other images than the run had. Their order does not matter."""
-    checksum = sum(zlib.crc32(image.tobytes()) for image in images)
+    checksum = sum(zlib.crc32(image.tobytes()) for image in np.asarray(images))
     record, path = f"{images.shape} {checksum}", f"{folder}/data.txt"
     if not is_resumed or not tf.io.gfile.exists(path):
         tf.io.write_file(path, record)

@@ -62,6 +62,7 @@ def train_in_folder(
                 _save(trainer, latest, path)
             if on_row is not None:
                 on_row(trainer)
+                trainer._outside.look_again()  # what it assigns is no work of the steps
 
         try:
             trainer.run(progress=progress, on_row=after_row, also_every=checkpoint_every)

@@ -7,7 +7,9 @@ import numpy as np
 
 from tutorial_lib.data import _datasets, _pixels
 from tutorial_lib.data._limits import check_size
-from tutorial_lib.data._pixels import Scaled
+from tutorial_lib.data._scaled import Scaled, was_loaded
+
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 def standardise(source: Any, value_range: Any) -> np.ndarray:
@@ -16,26 +18,26 @@ def standardise(source: Any, value_range: Any) -> np.ndarray:
     if given.dtype.kind not in "biuf" or given.ndim == 0:
         raise ValueError(
             f"Data must be an array of real numbers [examples, ...], a name or a path; got "
-            f"{type(source).__name__} with dtype {given.dtype} and shape {given.shape}."
+            f"{type(source).__name__} with dtype {given.dtype} and shape {given.shape}. A table "
+            "of mixed types needs .astype(float)."
         )
     if given.size == 0:
         raise ValueError(f"The data is empty (shape {given.shape}); give at least one example.")
     check_size(given.shape)
     array = _with_standard_axes(given)
     low, high = float(array.min()), float(array.max())
-    if not max(-low, high) <= float(np.finfo(np.float32).max):
+    if math.isnan(low) or max(-low, high) > _LARGEST_FLOAT32:
         raise ValueError(
             "The data holds NaN, infinite values or values too large for float32; drop or fill "
             "those examples. np.isfinite(data) finds them."
         )
 
     are_images = array.ndim == 4
-    was_loaded = isinstance(source, Scaled) and source.intact and array.dtype.kind == "f"
     if value_range is not None:
-        ends = _pixels.checked_range(value_range, low, high)
+        ends = _pixels.checked_range(value_range, low, high, are_images=are_images)
     elif not are_images:
         ends = -1, 1  # which changes nothing
-    elif was_loaded:
+    elif was_loaded(source):
         return array.astype(np.float32, copy=False).view(Scaled)
     else:
         _refuse_what_may_be_series(given)
@@ -86,10 +88,12 @@ def _with_standard_axes(array: np.ndarray) -> np.ndarray:
     shape = array.shape
     if array.ndim > 4:
         raise ValueError(f"Data of shape {shape} is neither vectors nor images; flatten it.")
-    if array.ndim == 3 and shape[2] <= 4 < shape[1]:
+    may_be_one_colour_image = array.ndim == 3 and shape[1] > 4 and shape[2] <= 4
+    if may_be_one_colour_image:
         raise ValueError(
             f"Shape {shape} is ambiguous: one colour image, or {shape[0]} very narrow grey ones? "
-            "Give [examples, height, width, channels], or flatten each example to a vector."
+            "Give [examples, height, width, channels], or flatten each example to a vector. If "
+            "it is a batched Dataset, unbatch() it."
         )
     if array.ndim == 4 and shape[3] > 4:
         raise ValueError(

@@ -7,6 +7,7 @@ import numpy as np
 from tutorial_lib.data._limits import check_size
 
 MAX_UNCOUNTED = 1_000_000  # examples of a Dataset that does not know its length
+_VALUES_IN_A_CHUNK = 2**20
 
 
 def read(dataset: Any) -> np.ndarray:
@@ -31,13 +32,13 @@ def read(dataset: Any) -> np.ndarray:
 
 
 def _is_a_batch(shape: Any) -> bool:
-    if not shape.rank:
+    """Whether an element of this shape must be several examples."""
+    if shape.rank in (None, 0):
         return False
     first, *rest = shape.as_list()
-    if first is None and None not in rest:
-        return True
-    too_many_channels = len(rest) == 2 and (rest[1] or 0) > 4
-    return len(rest) == 3 or too_many_channels  # so it cannot be one image
+    only_the_first_axis_is_open = first is None and None not in rest
+    has_too_many_channels = shape.rank == 3 and rest[-1] is not None and rest[-1] > 4
+    return bool(only_the_first_axis_is_open or has_too_many_channels or shape.rank == 4)
 
 
 def _joined(dataset: Any, length: int) -> np.ndarray:
@@ -46,7 +47,8 @@ def _joined(dataset: Any, length: int) -> np.ndarray:
         return np.empty(0)
     check_size((max(length, 1), *first.shape))
     chunks, count = [], 0
-    for chunk in dataset.batch(max(1, 2**20 // first.shape.num_elements())):
+    examples_in_a_chunk = max(1, _VALUES_IN_A_CHUNK // first.shape.num_elements())
+    for chunk in dataset.batch(examples_in_a_chunk):
         chunks.append(chunk.numpy())
         count += len(chunk)
         check_size((count, *first.shape))

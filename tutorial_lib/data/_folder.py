@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 
 from tutorial_lib.data import _picture, _pixels
 from tutorial_lib.data._limits import MAX_SIDE, check_size
+from tutorial_lib.data._scaled import Scaled
 
 _DEFAULT_SIDE = 64
 _CLUTTER = ["__MACOSX", "@eaDir", "$RECYCLE.BIN"]
@@ -43,27 +44,32 @@ def read(folder: Path, size: Any, value_range: Any) -> np.ndarray:
     if not has_colour:
         images = np.ascontiguousarray(images[..., :1])
     _scale(images, np.array([header.is_deep for header in headers]), value_range)
-    return images.view(_pixels.Scaled)
+    return images.view(Scaled)
 
 
 def _scale(images: np.ndarray, deep: np.ndarray, value_range: Any) -> None:
     """`value_range` is for the pictures of more than 8 bits, or for all if there are none."""
-    in_question = deep if deep.any() else ~deep
+    in_question = deep if deep.any() else np.ones_like(deep)
     low = float(images.min(axis=(1, 2, 3))[in_question].min())
     high = float(images.max(axis=(1, 2, 3))[in_question].max())
-    if value_range is not None:
+    if value_range is None:
+        ends = _usual_range(low, high, is_deep=bool(deep.any()))
+    else:
         ends = _pixels.checked_range(value_range, low, high)
-    elif not deep.any():
-        ends = 0, 255
-    elif low >= 0 and high <= 1:
-        ends = 0, 1
-    elif low >= 0 and 2**14 <= high <= 65535:
-        ends = 0, 65535
-    else:  # a file does not say how many of its 16 bits the camera used
-        raise _pixels.ambiguous(low, high)
     for image, is_in_question in zip(images, in_question, strict=True):
         black, white = ends if is_in_question else (0, 255)
         _pixels.scale(image, black, white)
+
+
+def _usual_range(low: float, high: float, *, is_deep: bool) -> tuple[float, float]:
+    """A file does not say how many of its bits are in use, so dim pictures are in doubt."""
+    if not is_deep and high > _pixels.DIM_BYTE:
+        return 0, 255
+    if low >= 0 and high <= 1:  # floats, or a mask
+        return 0, 1
+    if low >= 0 and _pixels.BRIGHT_16_BITS <= high <= 65535:
+        return 0, 65535
+    raise _pixels.ambiguous(low, high)
 
 
 def _as_sides(size: int | tuple[int, int]) -> tuple[int, int]:
@@ -81,7 +87,8 @@ def _default_sides(headers: list[_picture.Header]) -> tuple[int, int]:
     sides = [header.sides for header in headers]
     if len(set(sides)) == 1 and max(sides[0]) <= _DEFAULT_SIDE:
         return sides[0]
-    side = min(_DEFAULT_SIDE, int(np.median(np.min(sides, axis=1))))
+    short_sides = [min(pair) for pair in sides]
+    side = min(_DEFAULT_SIDE, int(np.median(short_sides)))
     return side, side
 
 

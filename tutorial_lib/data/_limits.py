@@ -16,5 +16,5 @@ def check_size(shape: tuple[int, ...]) -> None:
     if len(shape) > 2 and max(shape[1:]) > MAX_SIDE:
         raise ValueError(
             f"Images of shape {shape[1:]} are past the limit of {MAX_SIDE} pixels a side; "
-            "shrink them first."
+            "shrink them first. If they are not images, use data.reshape(len(data), -1)."
         )

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
+
+from tutorial_lib.data import _deep_colour
 
 MAX_PIXELS = 80_000_000
 # A file with such a name is an error if it cannot be read. HEIC, for one, needs a plug-in.
@@ -44,7 +45,7 @@ def is_one(path: Path) -> bool:
 def header(path: Path) -> Header:
     with _opened(path) as image:
         sides = image.height, image.width
-        is_deep = _is_deep(image)  # first, because reading a PNG's EXIF clears what this looks at
+        is_deep = image.mode.startswith(("I", "F")) or _deep_colour.is_in(image)
         if image.format == "TIFF":  # Pillow has already allowed for its orientation
             _check_tiff(image)
         elif image.getexif().get(_TAGS.Orientation) in (5, 6, 7, 8):  # it is stored on its side
@@ -106,38 +107,16 @@ def _check_tiff(image: Any) -> None:
         raise ValueError("it has more than 8 bits, and stores white as 0")
 
 
-# Pictures of more than 8 bits. Pillow has modes for the grey ones only.
-
-
-def _is_deep(image: Any) -> bool:
-    is_deep_colour = re.search(r"'RGBA?;16[BLN]'", str(image.tile))
-    return image.mode.startswith(("I", "F")) or bool(is_deep_colour)
-
-
 def _deep_pixels(path: Path, upright: Image.Image, height: int, width: int) -> np.ndarray:
     values: np.ndarray = np.atleast_3d(np.asarray(upright, np.float32))
     if not np.isfinite(values).all():
         raise ValueError("it holds NaN or infinite values")
     if values.shape[2] > 1:
-        values = 256 * values + _low_bytes(path)
+        with _opened(path) as again:
+            values = 256 * values + _deep_colour.low_bytes(again)
     if values.shape[2] == 4:
         opacity = values[..., 3:] / 65535
         values = values[..., :3] * opacity + 65535 * (1 - opacity)
     planes = [Image.fromarray(plane) for plane in values.transpose(2, 0, 1)]
     fitted = np.stack([_fitted(plane, height, width) for plane in planes], axis=2)
     return fitted.clip(values.min(), values.max())
-
-
-def _low_bytes(path: Path) -> np.ndarray:
-    """Pillow keeps the high byte of 16-bit colour. Told the other byte order, it keeps the low."""
-    other_order = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
-
-    def swapped(args: Any) -> Any:  # a raw mode such as "RGB;16B", or a tuple that starts with one
-        if isinstance(args, tuple):
-            return swapped(args[0]), *args[1:]
-        return args[:-1] + other_order[args[-1]]
-
-    with _opened(path) as image:
-        image.tile = [tile._replace(args=swapped(tile.args)) for tile in image.tile]
-        image.load()
-        return np.asarray(ImageOps.exif_transpose(image))

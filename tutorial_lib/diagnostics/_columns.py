@@ -32,22 +32,22 @@ class Columns:
                 f"None of the columns {self.unused[:20]} is known; name them from "
                 f"{', '.join(_names.MEASURES)}. In a file, the names go in the first line."
             )
-        closing_row = any(map(_is_only_in_the_last_row, others))
-        self.blank = {name: self._blanks(name, measures[name], closing_row) for name in measures}
+        self._closing_rows = _closing_rows(others)
+        self.blank = {name: self._blanks(name, column) for name, column in measures.items()}
 
-    def _blanks(self, name: str, column: Column, closing_row: bool) -> np.ndarray:
-        """pandas saves NaN as a blank, so a blank counts as NaN unless that cannot be.
-
-        NaN anywhere reaches the critic at once. So blanks are only blanks if the critic's loss
-        goes on after them, or if they are in a closing row, which holds other scores.
-        """
-        blank = np.array([cell is None for cell in column.cells], bool)
+    def _blanks(self, name: str, column: Column) -> np.ndarray:
+        """The empty cells in which nothing was logged. Others may be NaN, as pandas saves it."""
+        is_empty = np.array([cell is None for cell in column.cells], bool)
+        if is_empty.all():
+            return is_empty
+        # NaN anywhere reaches the critic at once, so a column whose empty cells it outlives is
+        # one that is not logged in every row.
         critic = "critic_loss" if "critic_loss" in self.raw else "gap"
-        critics_last_row = np.flatnonzero(np.isfinite(self.raw.get(critic, []))).max(initial=0)
-        if blank.all() or (name != critic and blank[:critics_last_row].any()):
-            return blank
-        blank[: -1 if closing_row else None] = False
-        return blank
+        critics_rows = np.flatnonzero(np.isfinite(self.raw.get(critic, [])))
+        if name != critic and is_empty[: critics_rows.max(initial=0)].any():
+            return is_empty
+        is_closing = np.arange(len(is_empty)) >= len(is_empty) - self._closing_rows
+        return is_empty & is_closing
 
     def __contains__(self, name: str) -> bool:
         return bool(np.isfinite(self.raw.get(name, [])).sum() >= MIN_ROWS)
@@ -73,8 +73,15 @@ def phases(values: np.ndarray) -> list[np.ndarray]:
     return np.split(values, [len(values) // 4, len(values) * 3 // 5])
 
 
-def _is_only_in_the_last_row(column: Column) -> bool:
-    return [cell is None for cell in column.cells[-2:]] == [True, False]
+def _closing_rows(others: list[Column]) -> int:
+    """How many rows at the end hold scores that are seldom logged, such as a final FID."""
+    seldom = [cells for _, cells in others if sum(c is None for c in cells) > len(cells) / 2]
+    count = 0
+    for row in zip(*map(reversed, seldom), strict=False):
+        if all(cell is None for cell in row):
+            break
+        count += 1
+    return count
 
 
 def _numbers(column: Column) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Putting a log's rows in order of time."""
 
+import itertools
+import math
 import re
 from typing import Any
 
@@ -26,28 +28,46 @@ def oldest_first(columns: list[Column]) -> list[Column]:
 
 
 def _in_order(rows: list[int], counters: list[Column]) -> list[int]:
-    epochs = [counter for counter in counters if _names.is_the_epoch(counter)]
-    steps = [counter for counter in counters if not _names.is_the_epoch(counter)]
-    table = pd.DataFrame([counts(counter.cells) for counter in epochs + steps]).T
-    table = table.loc[rows].dropna(axis="columns", how="all")
-    times = pd.Series(map(tuple, table.dropna().to_numpy()), dtype=object)
-    if times.is_monotonic_increasing:
+    times = _times(rows, counters)
+    known = list(times.values())
+    if known == sorted(known):
         return rows
-    if times.is_monotonic_decreasing:
+    if known == sorted(known, reverse=True):
         return rows[::-1]
 
-    # A step that starts again in each epoch need not repeat, but once sorted it is uneven.
-    gaps = np.diff(np.sort(table.iloc[:, 0]))[1:-1]
-    counts_the_whole_run = bool(epochs and steps) or len(set(gaps)) < 2
-    if counts_the_whole_run and times.nunique() == len(rows):
-        return list(table.sort_values(list(table.columns)).index)
-    restarts = np.sum(times.to_numpy()[1:] < times.to_numpy()[:-1])
-    if restarts <= len(rows) / 4:  # as in each epoch, or each time that a run is resumed
+    falls = sum(later < earlier for earlier, later in itertools.pairwise(known))
+    mostly_rises = falls <= len(rows) / 4
+    if len(set(known)) == len(rows):  # each row has a time of its own
+        by_time = sorted(rows, key=times.__getitem__)
+        has_an_epoch = any(map(_names.is_the_epoch, counters))
+        if has_an_epoch or _are_evenly_spaced(known) or _keeps_neighbours(by_time):
+            return by_time
+    if mostly_rises:  # it starts again in each epoch, or each time that the run is resumed
         return rows
     raise ValueError(
         f"The order of the rows is ambiguous, because {counters[0].name} neither rises nor falls. "
-        "Give a step that counts the whole run, or drop that column if the oldest row is first."
+        "Put the oldest row first. If it is first already, drop that column."
     )
+
+
+def _times(rows: list[int], counters: list[Column]) -> dict[int, tuple[float, ...]]:
+    """The counters' values, the epoch first, in each row that has them all."""
+    epoch_first = sorted(counters, key=_names.is_the_epoch, reverse=True)
+    series = [counts(counter.cells) for counter in epoch_first]
+    series = [values for values in series if np.isfinite(values).any()]
+    times = {row: tuple(float(values[row]) for values in series) for row in rows}
+    return {row: time for row, time in times.items() if all(map(math.isfinite, time))}
+
+
+def _are_evenly_spaced(times: list[tuple[float, ...]]) -> bool:
+    """A step that starts again in each epoch need not repeat, but once sorted it is uneven."""
+    intervals = np.diff(sorted(time[0] for time in times))
+    return len(set(intervals[1:-1])) <= 1  # a run's first and last rows may come out of turn
+
+
+def _keeps_neighbours(rows: list[int]) -> bool:
+    """Whether this order only moves whole parts of the log, and does not interleave them."""
+    return bool(np.mean(np.diff(rows) == 1) > 0.75)
 
 
 def counts(cells: list[Any]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A log in any usual container, as named columns. A cell in which nothing was logged is None."""
 
+import io
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -58,32 +59,40 @@ def _from_csv(path: Path) -> pd.DataFrame:
     """The cells as text, so that a blank can be told from a logged NaN."""
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise ValueError(f"Cannot read {path}: give the path of a CSV file of at most 100 MB.")
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        header = next((line for line in file if line.strip()), "")
+    text = path.read_text(encoding="utf-8-sig", errors="replace").lstrip("\n")
+    header = text.partition("\n")[0]
     if not header or "\0" in header:
         raise ValueError(f"Cannot read {path}: save it as UTF-8, with names in its first line.")
     separator = max(",;\t|", key=header.count)
-    try:
-        table = pd.read_csv(
-            path,
-            sep=separator,
-            names=range(header.count(separator) + 2),  # one spare, for a separator at a row's end
-            index_col=False,
-            dtype=str,
-            na_filter=False,
-            skipinitialspace=True,
-            encoding_errors="replace",
-        )
-    except pd.errors.ParserError as error:
-        raise ValueError(f"Cannot read {path}: {str(error).strip()}. Mend that line.") from None
+    whole_lines, _, unended_line = text.rpartition("\n")
+    if unended_line.count(separator) < header.count(separator):  # a logger is still writing it
+        text = whole_lines
 
-    too_long = table.index[table.iloc[:, -1] != ""]
-    if len(too_long):
-        raise ValueError(f"Line {too_long[0] + 1} of {path} has more cells than there are names.")
-    rows = table.iloc[1:, :-1]
+    try:
+        table = _table(text, separator, width=header.count(separator) + 1)
+    except ValueError as error:
+        raise ValueError(f"Cannot read {path}: {str(error).strip()}. Mend that line.") from None
+    names, rows = table.iloc[0], table.iloc[1:]
     if separator == ";":
         rows = rows.apply(_with_decimal_points)
-    return rows.set_axis(table.iloc[0, :-1], axis="columns")
+    return rows.set_axis(names, axis="columns")
+
+
+def _table(text: str, separator: str, width: int) -> pd.DataFrame:
+    """Some loggers end each row with a separator, so read one more column, which must be empty."""
+    table = pd.read_csv(
+        io.StringIO(text),
+        sep=separator,
+        names=range(width + 1),
+        index_col=False,
+        dtype=str,
+        na_filter=False,
+        skipinitialspace=True,
+    )
+    too_long = table.index[table.pop(width) != ""]
+    if len(too_long):
+        raise ValueError(f"Line {too_long[0] + 1} has more cells than there are names")
+    return table
 
 
 def _with_decimal_points(cells: pd.Series) -> pd.Series:

@@ -15,8 +15,12 @@ def _stops_at(values: np.ndarray) -> int | None:
     Training never recovers from NaN, so NaNs between two numbers only mark rows in which nothing
     was logged. NaNs at the end count if they outlast every such hole.
     """
-    *holes, silence = np.diff([-1, *np.flatnonzero(~np.isnan(values)), len(values)])
-    return int(len(values) - silence + 1) if silence > max(holes, default=1) else None
+    numbered_rows = np.flatnonzero(~np.isnan(values))
+    longest_hole = np.max(np.diff(numbered_rows, prepend=-1) - 1, initial=0)
+    first_of_the_last_nans = int(numbered_rows.max(initial=-1)) + 1
+    if len(values) - first_of_the_last_nans > longest_hole:
+        return first_of_the_last_nans
+    return None
 
 
 def _non_finite(log: Columns) -> str:
@@ -143,36 +147,53 @@ def _misshapen(log: Columns) -> bool:
 
 
 def _diverging(log: Columns) -> str:
-    name = "gap" if "gap" in log or "critic_loss" not in log.raw else "critic_loss"
-    if name not in log.raw:
+    if "gap" not in log.raw and "critic_loss" not in log.raw:
         raise MissingError("needs the column critic_loss or gap")
-    parts = phases(log.values(name))
-    early, middle, late = (np.median(np.abs(part)) for part in parts)
-    swings = [_swing(part) for part in parts]
-    if swings[2] > 2 * swings[1] > 2.5 * swings[0] and swings[2] > abs(np.median(parts[2])) / 2:
+    name = "gap" if "gap" in log or "critic_loss" not in log.raw else "critic_loss"
+    if evidence := _swings_wider(log, name):
+        return evidence
+    # A critic that is still learning widens the gap too, so ask the samples if the log has them.
+    return _moves_away(log, name) if "distance_bound" in log else _grows(log, name)
+
+
+def _sizes(log: Columns, name: str) -> list[float]:
+    """The median size of a column early, in the middle and late."""
+    return [np.median(np.abs(part)) for part in phases(log.values(name))]
+
+
+def _swings_wider(log: Columns, name: str) -> str:
+    early, middle, late = (_swing(part) for part in phases(log.values(name)))
+    is_widening = middle > 1.25 * early and late > 2 * middle
+    if is_widening and late > abs(log.late(name)) / 2:
+        return f"The {name} swings ever wider: by {early:.2g}, then {middle:.2g}, then {late:.2g}."
+    return ""
+
+
+def _moves_away(log: Columns, name: str) -> str:
+    early, middle, late = log.medians("distance_bound")
+    nearest = min(early, middle)
+    *earlier_sizes, late_size = _sizes(log, name)
+    is_confirmed = late_size > 3 * min(earlier_sizes) or _misshapen(log)
+    if late > 2 * nearest and late > early and is_confirmed:
         return (
-            f"The {name} swings ever wider: by {swings[0]:.2g}, then {swings[1]:.2g}, then "
-            f"{swings[2]:.2g}."
-        )
-    if "distance_bound" in log:
-        # A critic that is still learning widens the gap too. Ask the samples.
-        *before, distance = log.medians("distance_bound")
-        confirmed = late > 3 * min(early, middle) or _misshapen(log)
-        if distance > max(2 * min(before), before[0]) and confirmed:
-            return (
-                f"The samples are moving away: W's lower bound went from {min(before):.2g} to "
-                f"{distance:.2g}."
-            )
-    elif late > 10 * min(early, middle) and late > 2 * middle:
-        growth = f"size of the {name} went from {early:.2g} to {middle:.2g} to {late:.2g}"
-        # While the critic learns, the gap climbs too, but by ever smaller factors.
-        runaway = late * early >= middle**2 or late > 100 * early
-        if late > _HUGE or (runaway and len(log.values(name)) >= 20):
-            return f"The {growth}."
-        raise MissingError(
-            f"is too early to tell: the {growth}, as it also does while a critic is still learning"
+            f"The samples are moving away: W's lower bound went from {nearest:.2g} to {late:.2g}."
         )
     return ""
+
+
+def _grows(log: Columns, name: str) -> str:
+    early, middle, late = _sizes(log, name)
+    if late <= 10 * min(early, middle) or late <= 2 * middle:
+        return ""
+    growth = f"size of the {name} went from {early:.2g} to {middle:.2g} to {late:.2g}"
+    # While the critic learns, the gap climbs too, but by ever smaller factors.
+    is_slowing = late / middle < middle / early
+    runs_away = not is_slowing or late > 100 * early
+    if late > _HUGE or (runs_away and len(log.values(name)) >= 20):
+        return f"The {growth}."
+    raise MissingError(
+        f"is too early to tell: the {growth}, as it also does while a critic is still learning"
+    )
 
 
 def _swing(values: np.ndarray) -> float:

@@ -19,11 +19,12 @@ def check_scale(data: np.ndarray) -> None:
     """`load` has scaled images, but a table keeps its own units."""
     if data.ndim != 2:
         return
+    low, high = data.min(axis=0), data.max(axis=0)
     rows = data[:: max(1, len(data) // 1_000)].astype(float)
-    low, lower_quartile, upper_quartile, high = np.percentile(rows, [0, 25, 75, 100], axis=0)
     too_large = np.sqrt(np.mean(rows**2, axis=0)) > 20
-    # A column that is nearly always the same, such as a corner pixel, has nothing to learn.
-    too_small = (high - low < 0.02) & (lower_quartile < upper_quartile)
+    too_small = (high > low) & (high - low < 0.02)
+    if data.shape[1] >= 64 and too_small.mean() < 0.5:  # as in the border of flattened images
+        too_small[:] = False
     far = np.flatnonzero(too_large | too_small)
     if len(far):
         raise refusal(
@@ -42,6 +43,7 @@ def check_network(role: str, model: keras.Model, config: Config, replicas: int) 
             f"your {role} uses it. Pass dtype={config.precision!r} to every layer but the last."
         )
     norms = [layer for layer in layers if isinstance(layer, keras.layers.BatchNormalization)]
+    norms = [layer for layer in norms if layer.trainable]  # a frozen one never looks at the batch
     if norms and role == "critic" and config.constraint != "clip":
         raise refusal(
             "The critic has BatchNormalization, so each score depends on the other examples, and "
@@ -75,9 +77,12 @@ def check_score(dtype: tf.DType) -> None:
 
 
 def _draws(layer: keras.Layer) -> bool:
-    amounts = [getattr(layer, name, 0) for name in ("rate", "stddev", "dropout", "factor")]
-    amounts.append(getattr(layer, "recurrent_dropout", 0))
-    return hasattr(layer, "seed_generator") and any(amounts)
+    """It holds a Keras seed, which is mirrored. With a rate of 0, a layer never uses its seed."""
+    if not any(isinstance(value, keras.random.SeedGenerator) for value in vars(layer).values()):
+        return False
+    names = ("rate", "stddev", "dropout", "recurrent_dropout")
+    amounts = [getattr(layer, name) for name in names if hasattr(layer, name)]
+    return any(amounts) or not amounts
 
 
 def _keras_sums_activity() -> bool:
