@@ -1,4 +1,5 @@
 import contextlib
+import importlib.metadata
 import linecache
 import os
 import platform
@@ -11,6 +12,7 @@ import jupytext
 import keras
 import numpy as np
 import pytest
+from packaging.version import Version
 
 from tutorial_lib.config import Config
 
@@ -22,9 +24,10 @@ SMALL = Config(
 VECTORS = np.random.default_rng(0).normal([1, -2, 0.5], 1, size=(200, 3))
 IMAGES = np.random.default_rng(0).uniform(-1, 1, size=(60, 9, 6, 2))
 ENV = os.environ | {"PYTHONPATH": str(ROOT)}
+_JAX = Version(importlib.metadata.version("jax"))
 needs_the_plug_in = pytest.mark.skipif(
-    (sys.platform, platform.machine()) != ("linux", "x86_64"),
-    reason="OpenXLA's CPU plug-in, xla-cpu-pjrt, is built only for Linux on x86-64",
+    (sys.platform, platform.machine()) != ("linux", "x86_64") or Version("0.10") > _JAX,
+    reason="OpenXLA's CPU plug-in, xla-cpu-pjrt, needs Linux on x86-64 and a recent JAX",
 )
 
 

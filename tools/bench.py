@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
@@ -35,7 +36,7 @@ with quiet():
     from tutorial_lib.config import Config
     from tutorial_lib.runtime import cpu_strategy, xla_strategy
     from tutorial_lib.runtime._xla_launch import State
-    from tutorial_lib.training import Trainer
+    from tutorial_lib.training import Trainer, _adam
 
 TOY, IMAGE = Config.for_data("8gaussians"), Config.for_data("fashion_mnist")
 RING = data.load("8gaussians")
@@ -101,6 +102,25 @@ def toy() -> Rows:
         yield f"Toy steps per second, {replicas} replica(s)", against_baseline(ours, theirs)
         if replicas == 1:
             yield "Toy step's share of the matmul rate", share_of_peak(ours, TOY, RING)
+
+
+def fused_adam() -> Rows:
+    for replicas, count in ((1, 600), (2, 400), (4, 300)):
+        fused = trainer_runner(cpu_strategy(replicas), TOY, RING)
+        with mock.patch.object(_adam, "fastest", return_value=keras.optimizers.Adam):
+            plain = trainer_runner(cpu_strategy(replicas), TOY, RING)
+        name = f"Toy steps per second, {replicas} replica(s), the fused Adam against Keras's"
+        yield name, against_baseline(*rates([fused, plain], count))
+
+
+def scores() -> Rows:
+    fake, real = np.random.default_rng(0).standard_normal((2, 10_000, 2_048), np.float32)
+    for score in (quality.kid, quality.precision_recall):
+        tracemalloc.start()
+        took = seconds(score, fake, real)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        yield f"{score.__name__}, 10,000 rows of 2,048", f"{took:.0f} s; {peak / 1e6:.0f} MB"
 
 
 def by_hand() -> Rows:
@@ -283,8 +303,10 @@ def start_on(examples: int) -> None:
 
 
 def main() -> None:
-    speed = toy, by_hand, profile, first_step, xla, own_loop, images, monitoring, audit, lessons
-    parts = {part.__name__: part for part in (data_size, panels, *speed)}
+    memory = [data_size, panels, scores]
+    against_others = [toy, fused_adam, by_hand, first_step, own_loop, images]
+    others = [profile, xla, monitoring, audit, lessons]
+    parts = {part.__name__: part for part in memory + against_others + others}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     chosen = parser.parse_args().parts or parts

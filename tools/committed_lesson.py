@@ -39,11 +39,12 @@ def write_zip(path: Path, top: str = "project-main/") -> None:
             archive.write(file, f"{top}{file.relative_to(ROOT)}")
 
 
-def stand_in(cores: int, rounds: bool = False) -> dict[str, str]:
+def stand_in(cores: int, *, rounds: bool = False, plug_in: bool = True) -> dict[str, str]:
     """The environment variables that put tools/stand_in in a TPU's place."""
     return {
         "PYTHONPATH": str(ROOT / "tools/stand_in"),
         "STAND_IN_CORES": str(cores),
+        "STAND_IN_PLUG_IN": "1" if plug_in else "",
         "STAND_IN_ROUNDS": "1" if rounds else "",
     }
 

@@ -21,6 +21,7 @@ class Platform:
     variables: dict[str, str]
     packages: list[str]
     libtpu: str = ""
+    takes_the_plug_in: bool = True
 
     def version(self, package: str) -> str:
         """Its pinned version, or "" if the platform lacks it or its version is not known."""

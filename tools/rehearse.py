@@ -50,7 +50,8 @@ _ALONE = """
 import importlib.metadata, importlib.util
 installed = [package.name for package in importlib.metadata.distributions()]
 assert not any("tensorflow" in name for name in installed), installed
-assert best[0].client is jax.devices("stand_in")[0].client is not cpus[0].client
+if os.environ.get("STAND_IN_PLUG_IN"):
+    assert best[0].client is jax.devices("stand_in")[0].client is not cpus[0].client
 assert not importlib.util.find_spec("tutorial_lib") and on_target > 0.6 and difference < 1e-3
 """
 _THEN = {"00": _RING, "04": _OWN_LOOP, "08": _FIT, "10": _REAL_RUN, "11": _ALONE}
@@ -74,7 +75,10 @@ def _like(platform: Platform, folder: Path, *more: str) -> str:
 def with_a_stand_in(platform: Platform, folder: Path, numbers: list[str]) -> None:
     """On eight cores, products are rounded as a TPU rounds them, and `validate` runs too."""
     python, cores = _like(platform, folder, PLUG_IN), platform.cores
-    variables = platform.variables | (committed_lesson.stand_in(cores, cores > 1) if cores else {})
+    variables = dict(platform.variables)
+    if cores:
+        plug_in = platform.takes_the_plug_in
+        variables |= committed_lesson.stand_in(cores, rounds=cores > 1, plug_in=plug_in)
     expected = f"by way of JAX's runtime, with {cores} replica" if cores else "No TPU is attached"
     strategy = "XlaStrategy" if cores else "MirroredStrategy"
     for number in numbers:

@@ -1,9 +1,10 @@
 """Gives JAX a stand-in for a TPU, in every Python that has this folder on its path.
 
-The stand-in is OpenXLA's CPU plug-in, with STAND_IN_CORES devices. JAX reaches it through the PJRT
-C API, as it reaches a chip, and is made to call it a TPU, so that the unchanged library takes its
-TPU branches. With STAND_IN_ROUNDS set, each matrix product and convolution of `xla_strategy` rounds
-its inputs to bfloat16, as a TPU does by default. The compiler and the layouts are still a CPU's.
+The stand-in has STAND_IN_CORES devices, and JAX is made to call it a TPU, so that the unchanged
+library takes its TPU branches. With STAND_IN_PLUG_IN set it is OpenXLA's CPU plug-in, which JAX
+reaches through the PJRT C API, as it reaches a chip; otherwise it is JAX's own CPU client. With
+STAND_IN_ROUNDS set, each matrix product and convolution of `xla_strategy` rounds its inputs to
+bfloat16, as a TPU does by default. The compiler and the layouts are still a CPU's.
 """
 
 import importlib.machinery
@@ -36,14 +37,19 @@ def _rounding(convert: Any) -> Any:
     return convert_and_round
 
 
-def _plug_in(jax: Any) -> None:
+def _stand_in(jax: Any) -> None:
     from jax._src import xla_bridge
     from jax.extend import mlir
 
-    library = importlib.resources.files("xla_plugins.xla_cpu_pjrt") / "xla_cpu_pjrt.so"
-    options = {"cpu_device_count": int(os.environ["STAND_IN_CORES"])}
-    xla_bridge.register_plugin("stand_in", library_path=str(library), options=options)
-    jax.config.update("jax_platforms", "stand_in,cpu")  # the first is the default; never libtpu
+    cores = int(os.environ["STAND_IN_CORES"])
+    if os.environ.get("STAND_IN_PLUG_IN"):
+        library = importlib.resources.files("xla_plugins.xla_cpu_pjrt") / "xla_cpu_pjrt.so"
+        options = {"cpu_device_count": cores}
+        xla_bridge.register_plugin("stand_in", library_path=str(library), options=options)
+        jax.config.update("jax_platforms", "stand_in,cpu")  # the first is the default
+    else:
+        jax.config.update("jax_platforms", "cpu")
+        jax.config.update("jax_num_cpu_devices", cores)
     jax.default_backend = lambda: "tpu"
     if os.environ.get("STAND_IN_ROUNDS"):
         mlir.hlo_to_stablehlo = _rounding(mlir.hlo_to_stablehlo)
@@ -56,11 +62,11 @@ class _AfterJax:
             return None
         load = spec.loader.exec_module
 
-        def load_and_plug_in(module: Any) -> None:
+        def load_and_patch(module: Any) -> None:
             load(module)
-            _plug_in(module)
+            _stand_in(module)
 
-        spec.loader.exec_module = load_and_plug_in
+        spec.loader.exec_module = load_and_patch
         return spec
 
 
