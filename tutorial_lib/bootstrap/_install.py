@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tutorial_lib.bootstrap import _child
+from tutorial_lib.runtime import _platform
 
 _SECONDS = 900
 # Mostly without versions, so pip adds those that are missing and leaves the rest alone.
@@ -41,6 +42,8 @@ def overlay(name: str, wanted: list[str], advice: str) -> Path:
     with ThreadPoolExecutor(1) as thread:
         unpacking = thread.submit(_unpack, wheels, partial)  # meanwhile, pip sees to the rest
         needs = [*_needs(wheels), *_ALSO_NEEDED.split(), *_pins()]
+        if wheels:
+            needs.append(_platform.NUMPY)
         pip("install", "--dry-run", "--report", str(report), *needs)
         if missing := [entry["metadata"] for entry in json.loads(report.read_bytes())["install"]]:
             print(f"Installing {len(missing)} package(s) that the platform lacks.", flush=True)

@@ -149,10 +149,13 @@ def _after_a_failed_step(platform: _platform.Platform, route: str) -> str:
 def _commands(route: str) -> str:
     """A machine that lasts is never changed, so its owner gets the commands."""
     pair = _platform.PAIRS.get(_platform.python())
-    wanted = [_platform.PLAIN_TENSORFLOW, _platform.requirement("jax[tpu]", _platform.JAX)]
+    if route == "tensorflow" and pair:
+        wanted = _pinned(pair)
+    else:
+        wanted = [_platform.PLAIN_TENSORFLOW, _platform.requirement("jax[tpu]", _platform.JAX)]
     commands = [
         [*_install.PIP, "uninstall", "-y", *_TENSORFLOWS],
-        [*_install.PIP, "install", *(_pinned(pair) if route == "tensorflow" and pair else wanted)],
+        [*_install.PIP, "install", *wanted, _platform.NUMPY],
     ]
     return "run this, and restart Python:\n    " + " && ".join(map(shlex.join, commands))
 
