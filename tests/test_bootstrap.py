@@ -139,7 +139,7 @@ def test_only_what_tensorflow_needs_to_run_is_installed_and_nothing_is_compiled(
     machine("Colab")
     bootstrap.setup()
     _, dry_run, rest = pip_calls()
-    assert {"astunparse>=1", "tensorboard-plugin", "numpy<2.6"} <= set(dry_run)
+    assert {"astunparse>=1", "tensorboard-plugin", _platform.NUMPY} <= set(dry_run)
     assert not {"libclang>=13", "tensorboard~=2.20"} & set(dry_run)
     assert rest[-1] == "astunparse==1.6" and {"--no-deps", "--no-compile"} <= set(rest)
     assert [path.name for path in Path(sys.path[0], "tensorflow").iterdir()] == ["__init__.py"]
@@ -272,7 +272,7 @@ def test_a_vm_is_given_the_commands_and_never_changed(machine, capsys):
     bootstrap.setup()
     printed = capsys.readouterr().out
     assert not pip_calls() and "tensorflow-tpu==2.19.1 libtpu==0.0.10" in printed
-    assert "jax[tpu]" in printed and printed.count("numpy<2.6") == 2
+    assert "jax[tpu]" in printed and printed.count(_platform.NUMPY) == 2
 
 
 def test_a_tensorflow_that_cannot_load_gets_an_error_not_a_dead_kernel(machine):

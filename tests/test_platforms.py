@@ -18,6 +18,7 @@ EXTRAS = PROJECT["optional-dependencies"]
 
 def test_the_set_up_names_the_versions_that_pyproject_does():
     assert _platform.requirement("tensorflow", _platform.TENSORFLOW) in PROJECT["dependencies"]
+    assert _platform.NUMPY in PROJECT["dependencies"]
     for extra in ("jax", "lessons", "test"):
         assert _platform.requirement("jax", _platform.JAX) in EXTRAS[extra]
     assert any(needed.startswith(f"{platforms.PLUG_IN};") for needed in EXTRAS["test"])

@@ -54,8 +54,8 @@ def _without_a_tpu(platform: _platform.Platform, route: str, require_tpu: bool) 
     if importlib.util.find_spec("tensorflow") is None:
         wanted = _platform.requirement("tensorflow", _platform.TENSORFLOW)
         raise ModuleNotFoundError(
-            f'TensorFlow is not installed. Run  pip install "{wanted}"  and restart '
-            "the kernel, or start the lessons with `make lessons`."
+            f'TensorFlow is not installed. Run  pip install "{wanted}" "{_platform.NUMPY}"  '
+            "and restart the kernel, or start the lessons with `make lessons`."
         )
     runtime._choice = _Choice(route, why=f'route="{route}" was asked for')
     where = "" if platform.host == "laptop" else f" to this {platform.host} runtime"

@@ -9,7 +9,7 @@ from pathlib import Path
 # The versions that the library works with, as pyproject.toml gives them: from, and up to but not.
 TENSORFLOW, JAX = ("2.19", "2.23"), ("0.7.2", "0.13")
 PLAIN_TENSORFLOW = "tensorflow-cpu==2.20.0"  # what the set-up installs beside a platform's JAX
-NUMPY = "numpy<2.6"  # TensorFlow 2.20 does not say so, but cannot be imported with a later one
+NUMPY = "numpy>=2.0,<2.6"  # TensorFlow does not say so, but cannot be imported with a later one
 # (tensorflow-tpu, libtpu). Left unpinned, pip picks a libtpu that aborts the process on import.
 PAIRS = {
     (3, 11): ("2.19.1", "0.0.10"),
