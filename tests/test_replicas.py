@@ -98,7 +98,9 @@ def test_each_critic_step_and_replica_gets_fresh_data_and_none_that_is_held_out(
         return steps.critic_step(gan, real, noise, mix)
 
     config = SMALL.replace(critic_steps=3, held_out_share=0.5)
-    trainer = Trainer(cpu_strategy(2), config, np.arange(1_000), critic_step=critic_step)
+    trainer = Trainer(
+        cpu_strategy(2), config, np.arange(1_000), critic_step=critic_step, check=False
+    )
     trainer.run(2)
     assert np.shape(seen) == (2 * 3 * 2, 8, 3)
     for column in range(3):

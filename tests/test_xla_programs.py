@@ -403,12 +403,20 @@ def test_tracing_in_every_call_is_warned_of_once_and_a_tf_function_is_traced_onc
     assert "Put @tf.function on the step" in str(warning.message) and warning.filename == __file__
 
 
+def in_a_compiled_loop(strategy, step):
+    @tf.function
+    def loop():
+        return strategy.run(step)
+
+    return loop()
+
+
 @pytest.mark.parametrize(
     "call",
     [
         lambda strategy, step: strategy.run(step),
         lambda strategy, step: strategy.run(tf.function(step)),
-        lambda strategy, step: tf.function(lambda: strategy.run(step))(),
+        in_a_compiled_loop,
     ],
     ids=["plain", "compiled step", "compiled loop"],
 )
