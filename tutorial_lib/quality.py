@@ -236,7 +236,7 @@ def _in_one_unit(first: ArrayLike, second: ArrayLike) -> tuple[np.ndarray, np.nd
                 raise ValueError(
                     f"One set runs from {points.min():.3g} to {points.max():.3g}, and the other "
                     f"from {others.min():.3g} to {others.max():.3g}, so they seem to be in "
-                    "different units. A Trainer's images are in [-1, 1]. Pass the first set "
+                    "different units. A Trainer's images are in [-1, 1]. Pass the former "
                     "through data.load, with value_range=(-1, 1) if it is scaled already."
                 )
     return a, b
