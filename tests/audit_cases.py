@@ -40,6 +40,12 @@ def input_gradient(critic, points, output=lambda scores: scores):
     return tape.gradient(scores, points)
 
 
+def weight_gradient(critic, points):
+    with tf.GradientTape() as tape:
+        score = tf.reduce_mean(critic(points))
+    return tf.concat(tape.gradient(score, critic.trainable_weights), 0)[None]
+
+
 def apply(optimizer, gradients, weights):
     optimizer.apply_gradients(zip(gradients, weights, strict=True))
 
@@ -283,11 +289,6 @@ WRONG = {
         "loss_scale",
         "critic: 4",
     ),
-    "hinge": (
-        plain(gap=lambda real, fake: tf.nn.relu(1 - real) + tf.nn.relu(1 + fake)),
-        "loss_scale",
-        "raised",
-    ),
     "no_fake_term": (
         plain(gap=lambda real, fake: tf.stop_gradient(fake) - real),
         "loss_scale",
@@ -298,6 +299,11 @@ WRONG = {
     "subtracted": (plain(weight=-WEIGHT), "penalty", "λ = -10"),
     "missing": (plain(gradient=lambda c, p: tf.ones_like(p)), "penalty", "missing"),
     "detached": (plain(norm=lambda g: tf.stop_gradient(norms(g))), "penalty", "detached"),
+    "by_the_weights": (
+        plain(gradient=weight_gradient, reduce_penalty=lambda v, _: v[0] / replicas()),
+        "penalty",
+        "by the critic's weights",
+    ),
     "half_detached": (half_detached, "penalty", "detached"),
     "axis_1": (
         plain(norm=lambda g: tf.reduce_mean(tf.sqrt(tf.reduce_sum(g**2, 1) + 1e-12), [1, 2])),

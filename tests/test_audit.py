@@ -28,7 +28,8 @@ def test_a_right_step_passes(name):
     make_step, words = cases.RIGHT[name]
     report = audit(make_step)
     assert report
-    assert [c.name for c in report.checks if c.status != PASS] == ["independence", "logged_loss"]
+    unmade = [check.name for check in report.checks if check.status != PASS]
+    assert unmade == ["independence", "batch_statistics", "logged_loss"]
     assert words in " ".join(check.measured for check in report.checks)
 
 

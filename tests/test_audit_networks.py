@@ -128,7 +128,7 @@ def test_keras_constraints_can_clip_a_critic_with_batch_norm(biases_too):
     def clip(weight):
         return tf.clip_by_value(weight, -0.01, 0.01)
 
-    norm = layers.BatchNormalization(center=False, scale=False)
+    norm = layers.BatchNormalization(center=False, scale=False, synchronized=True)
     critic = critic_with(norm, kernel_constraint=clip, bias_constraint=clip if biases_too else None)
     step = cases.plain(gradient=lambda _, points: tf.ones_like(points))
     report = audit(step, critic=critic, clip_value=0.01)

@@ -1,4 +1,4 @@
-"""The result of `audit_step` or `validate`, for a terminal, a notebook or an assert."""
+"""The result of an audit or of `validate`, for a terminal, a notebook or an assert."""
 
 import dataclasses
 import html
@@ -44,6 +44,7 @@ class Report:
     title: str
     checks: tuple[Check, ...]
     notes: tuple[str, ...] = ()  # worth knowing, but they fail nothing
+    unseen: str = ""  # what the verdict does not cover; it is said in the same line
 
     @property
     def failed(self) -> list[str]:
@@ -74,8 +75,11 @@ class Report:
         verdict = f"FAILED: {names}." if failures else "No check failed."
         if worst[0].severity == _UNFIT:
             advice = worst[0].fix.split(". ")[0].rstrip(".")  # the table has the rest
-            return f"NOT AUDITED: {worst[0].measured}. {advice}. {verdict * bool(failures)}".strip()
-        return verdict + (f" {skipped} not checked." if skipped else "")
+            declined = f"NOT AUDITED: {worst[0].measured}. {advice}."
+            verdict = f"{declined} {verdict}" if failures else declined
+        elif skipped:
+            verdict += f" {skipped} not checked."
+        return f"{verdict} {self.unseen}".strip()
 
     def __repr__(self) -> str:
         width = max(len(check.name) for check in self.checks) + 2

@@ -1,4 +1,4 @@
-"""Is your own WGAN-GP step right on several replicas? Judged by behaviour, on the CPU.
+"""Is your own GAN's step right on several replicas? Judged by behaviour, on the CPU.
 
 Nothing here imports `losses` or `steps`: an oracle that shared their code would share their bugs.
 """
@@ -16,12 +16,14 @@ import tensorflow as tf
 from tutorial_lib.audit._bench import SHARD
 from tutorial_lib.audit._checks import Audit
 from tutorial_lib.audit._networks import Network, norms_with_weights
+from tutorial_lib.audit._replica_audit import ReplicaAudit
 from tutorial_lib.audit._shapes import Subject
+from tutorial_lib.audit._step_audit import StepAudit
 from tutorial_lib.models import _all_layers
 from tutorial_lib.report import Report
 from tutorial_lib.runtime import cpu_strategy
 
-__all__ = ["audit_step"]
+__all__ = ["audit_replicas", "audit_step"]
 
 _FACTORY = "make_step(generator, critic, generator_optimizer, critic_optimizer, global_batch_size)"
 _MAX_EXAMPLE_SIZE = 256 * 256 * 4
@@ -41,7 +43,7 @@ def audit_step(
     label_shape: Sequence[int] | None = None,
     calls_run: bool = False,
 ) -> Report:
-    """Run a step on probe networks, and compare what it does with arithmetic.
+    """Run a WGAN-GP step on probe networks, and compare what it does with arithmetic.
 
     `make_step(generator, critic, generator_optimizer, critic_optimizer, global_batch_size)` is
     called in a strategy's scope. It returns `step(batch)`, which runs on one replica's shard; or a
@@ -54,6 +56,48 @@ def audit_step(
     `label_shape`, the batch is (real, labels) and the networks take [x, labels]. With `calls_run`,
     the step takes the distributed batch and calls `strategy.run` itself.
     """
+    _check_numbers(gp_weight, clip_value)
+    subject = _subject(make_step, data_shape, latent_dim, label_shape, calls_run)
+    strategy = cpu_strategy(replicas)
+    subject, networks = _with_networks(subject, generator, critic)
+    if clip_value and "critic" in networks:
+        subject = dataclasses.replace(subject, clipped_norms=norms_with_weights(networks["critic"]))
+    title = f"Ran on {_replicas_and_sizes(replicas)}."
+    if replicas == 1:
+        title += "\nOne replica hides every mistake of distribution; use replicas=4."
+    audit = StepAudit(strategy, subject, networks, logged_loss, gp_weight, clip_value)
+    return _in_float32(audit, title)
+
+
+def audit_replicas(
+    make_step: Callable[..., Any],
+    data_shape: Sequence[int],
+    latent_dim: int | Sequence[int],
+    replicas: int = 4,
+    *,
+    critic: keras.Model | None = None,
+    generator: keras.Model | None = None,
+    logged_loss: Callable[[tf.distribute.Strategy, Any], Any] | None = None,
+    label_shape: Sequence[int] | None = None,
+    calls_run: bool = False,
+) -> Report:
+    """Does the same global batch move both networks alike on one replica and on `replicas`?
+
+    The loss may be of any kind. The arguments are those of `audit_step`. A mistake that is the
+    same on any number of replicas passes, since nothing is compared with arithmetic.
+    """
+    subject = _subject(make_step, data_shape, latent_dim, label_shape, calls_run)
+    strategy = cpu_strategy(replicas)
+    if replicas == 1:
+        raise ValueError("replicas=1 leaves nothing to compare with one replica; use 2 to 8.")
+    subject, networks = _with_networks(subject, generator, critic)
+    title = f"Compared one replica with {_replicas_and_sizes(replicas)}."
+    return _in_float32(ReplicaAudit(strategy, subject, networks, logged_loss), title)
+
+
+def _subject(
+    make_step: Any, data_shape: Any, latent_dim: Any, label_shape: Any, calls_run: bool
+) -> Subject:
     try:
         inspect.signature(make_step).bind(*range(5))
     except TypeError as error:
@@ -61,40 +105,39 @@ def audit_step(
             f"make_step has the wrong signature ({error}). It must be {_FACTORY}, and return "
             "step(real)."
         ) from None
-    _check_numbers(gp_weight, clip_value)
-    if logged_loss is not None and not callable(logged_loss):
-        raise TypeError(
-            "logged_loss must be a function of (strategy, results) that gives a number."
-        )
-    subject = Subject(
+    return Subject(
         make_step,
         _shape("data_shape", data_shape, "(28, 28, 1) or (2,)"),
         _shape("latent_dim", latent_dim, "128 or (1, 1, 128)"),
         None if label_shape is None else _shape("label_shape", label_shape, "() or (10,)"),
         calls_run,
     )
-    strategy = cpu_strategy(replicas)
+
+
+def _with_networks(
+    subject: Subject, generator: keras.Model | None, critic: keras.Model | None
+) -> tuple[Subject, dict[str, Network]]:
     models = {"generator": generator, "critic": critic}
     networks = {role: Network(role, m, subject) for role, m in models.items() if m is not None}
-    if real := networks.get("critic"):
-        norms = norms_with_weights(real) if clip_value else ()
-        subject = dataclasses.replace(subject, score_shape=real.gives, clipped_norms=norms)
+    if "critic" in networks:
+        subject = dataclasses.replace(subject, score_shape=networks["critic"].gives)
+    return subject, networks
 
-    title = (
-        f"Ran on N = {replicas} CPU replica(s), with shards of b = {SHARD} and B = "
-        f"{SHARD * replicas}."
-    )
-    if replicas == 1:
-        title += "\nOne replica hides every mistake of distribution; use replicas=4."
+
+def _replicas_and_sizes(replicas: int) -> str:
+    return f"N = {replicas} CPU replica(s), with shards of b = {SHARD} and B = {SHARD * replicas}"
+
+
+def _in_float32(audit: Audit, title: str) -> Report:
     policy = keras.config.dtype_policy()
-    in_use = [policy, *(layer for n in networks.values() for layer in _all_layers(n.model))]
-    if low := sorted({each.compute_dtype for each in in_use} & {"float16", "bfloat16"}):
+    layers = (layer for network in audit.networks.values() for layer in _all_layers(network.model))
+    if low := sorted({each.compute_dtype for each in (policy, *layers)} & {"float16", "bfloat16"}):
         title += (
             f"\nThe step ran in float32, so rounding and overflow in {low[0]} were not checked."
         )
     keras.config.set_dtype_policy("float32")
     try:
-        return Audit(strategy, subject, networks, gp_weight, clip_value, logged_loss).report(title)
+        return audit.report(title)
     finally:
         keras.config.set_dtype_policy(policy)
 

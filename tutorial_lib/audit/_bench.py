@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tutorial_lib.audit import _probes, _shapes
 from tutorial_lib.audit._errors import blaming_the_step
+from tutorial_lib.runtime import cpu_strategy
 
 # Examples on each replica. No power or root of a replica count equals it, so a factor of b is never
 # mistaken for one of N; and a step can cut it into 2, 3 or 5 parts.
@@ -44,10 +45,16 @@ class Trial:
 
 
 class Bench:
-    """The reader's step, built once on the probes. Trials change variables, so it traces once."""
+    """The reader's step, built once on the probes. Trials change variables, so it traces once.
 
-    def __init__(self, strategy: tf.distribute.Strategy, subject: _shapes.Subject) -> None:
+    The global batch has `parts` parts of SHARD examples: one for each replica, unless it is given.
+    """
+
+    def __init__(
+        self, strategy: tf.distribute.Strategy, subject: _shapes.Subject, parts: int = 0
+    ) -> None:
         self.strategy, self.replicas = strategy, strategy.num_replicas_in_sync
+        self.parts = parts or self.replicas
         self.subject, self.size = subject, math.prod(subject.shape)
         # The step's habits, which `_habits` measures.
         self.scale, self.shift = 1.0, 0.0  # the critic sees scale · real + shift
@@ -84,7 +91,7 @@ class Bench:
                 probe.record = functools.partial(self._note, probe.name)
                 optimizer.record = functools.partial(self._note, f"{probe.name} update")
             self.made, self._owners = _shapes.make(
-                subject, *self.models, *self._optimizers, SHARD * self.replicas
+                subject, *self.models, *self._optimizers, SHARD * self.parts
             )
         self.step = _shapes.adapt(self.made, subject, strategy)
         self._assign = tf.function(self._assign_all, autograph=False)
@@ -94,7 +101,7 @@ class Bench:
 
     def _traced(self) -> Any:
         """For shards of any size if the step allows it, as without drop_remainder."""
-        batches = tf.data.Dataset.from_tensor_slices(self.batch(0.0)).batch(SHARD * self.replicas)
+        batches = tf.data.Dataset.from_tensor_slices(self.batch(0.0)).batch(SHARD * self.parts)
         spec = self.strategy.experimental_distribute_dataset(batches).element_spec
         try:
             return tf.function(self.step).get_concrete_function(spec)
@@ -102,14 +109,21 @@ class Bench:
             self.needs_a_static_size = True
             return tf.function(self.step)
 
+    def on_one_replica(self) -> "Bench":
+        """The same step, with the same habits and the same global batch."""
+        alone = Bench(cpu_strategy(1), self.subject, self.parts)
+        alone.scale, alone.shift, alone.period = self.scale, self.shift, self.period
+        alone.knobs = dict(self.knobs)
+        return alone
+
     def restart(self) -> None:
         """Put back the metrics, counters and all else that make_step created."""
         for variable, value in zip(self.variables, self._at_the_start, strict=False):
             variable.assign(value)
 
     def batch(self, real: Any) -> Any:
-        """A global batch, in the step's own units. `real` is one example, or one a replica."""
-        rows = np.broadcast_to((real - self.shift) / self.scale, (self.replicas, self.size))
+        """A global batch, in the step's own units. `real` is one example, or one a part."""
+        rows = np.broadcast_to((real - self.shift) / self.scale, (self.parts, self.size))
         examples = np.repeat(np.float32(rows), SHARD, axis=0).reshape(-1, *self.subject.shape)
         if (shape := self.subject.label_shape) is None:
             return examples
@@ -117,7 +131,9 @@ class Bench:
         labels = classes if size == 1 else np.eye(2, size, dtype=np.float32)[classes]
         return examples, labels.reshape(-1, *shape)
 
-    def shards(self, batch: Any, size: int = SHARD) -> Any:
+    def shards(self, batch: Any, size: int = 0) -> Any:
+        size = size or SHARD * self.parts // self.replicas
+
         def one(context: Any) -> Any:
             start = context.replica_id_in_sync_group * size
             return tf.nest.map_structure(lambda x: tf.constant(x[start : start + size]), batch)
@@ -133,20 +149,34 @@ class Bench:
         fake: Any = 0.0,
         rates: tuple[float, float] = (RATE, RATE),
         start: float = 0.0,
+        held: float = 0.0,
+        first_alone: bool = False,
         **knobs: float,
     ) -> None:
-        """Set w = slope · along. `rates` are the generator's and the critic's."""
-        fixed = np.broadcast_to(fake, self.size), slope * self.along
-        turned = [*(self.knobs | knobs).values()]
-        undamped = np.divide(rates, self.knobs["gain"])
-        self._assign(*(np.array(v, np.float32) for v in (fixed, turned, (0, start), undamped)))
+        """Set w = slope · along. `rates` are the generator's and the critic's.
 
-    def _assign_all(self, fixed: Any, knobs: Any, starts: Any, rates: Any) -> None:
+        `start` is added to each of the critic's weights. `held` moves that much of `across` from
+        each probe's fixed part into its kernel, which changes no output. With `first_alone`, the
+        other replicas' gradients are zero.
+        """
+        kernel, turned = held * self.across, self.knobs | knobs
+        fixed = fake - kernel, slope * self.along - kernel
+        undamped = np.divide(rates, turned["gain"])
+        values = fixed, kernel, list(turned.values()), (0, start), undamped
+        self._assign(*(np.array(value, np.float32) for value in values))
+        if first_alone:
+            muted = list((turned | {"gain": 0}).values())
+            for probe in self.probes:
+                for copy in self.strategy.experimental_local_results(probe.knobs.value)[1:]:
+                    copy.assign(muted)
+
+    def _assign_all(self, fixed: Any, kernel: Any, knobs: Any, starts: Any, rates: Any) -> None:
         for i, (probe, optimizer) in enumerate(zip(self.probes, self._optimizers, strict=True)):
             probe.fixed.assign(fixed[i])
             probe.knobs.assign(knobs)
             for weight in self._weights[i]:
-                weight.assign(tf.fill(weight.shape, starts[i]))
+                offset = kernel if weight is probe.kernel else tf.zeros(weight.shape)
+                weight.assign(offset + starts[i])
             optimizer.learning_rate.assign(rates[i])
 
     def trial(self, slope: float, *, real: Any = 0.0, calls: int = 0, **settings: Any) -> Trial:
@@ -163,8 +193,8 @@ class Bench:
         return Trial(generator, critic, results, self._records)
 
     def uneven_shards(self) -> np.ndarray:
-        """A very different multiple for each replica, with a mean of 1: [replicas, 1]."""
-        sizes = np.arange(1, self.replicas + 1)[:, None] ** 2 + 0.3
+        """A very different multiple for each part, with a mean of 1: [parts, 1]."""
+        sizes = np.arange(1, self.parts + 1)[:, None] ** 2 + 0.3
         return sizes / sizes.mean()
 
     def name_factor(self, factor: float) -> str:

@@ -1,59 +1,53 @@
-"""The order of the checks, and which of them an earlier failure makes meaningless."""
+"""The checks that do not depend on the loss, in order. Each audit adds its own to them."""
 
+import abc
 import dataclasses
-import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
 from tutorial_lib.audit import (
-    _critic,
+    _clipping,
     _errors,
     _gradients,
     _habits,
     _logging,
     _networks,
-    _penalty,
     _randomness,
+    _statistics,
 )
-from tutorial_lib.audit._bench import Bench, close
+from tutorial_lib.audit._bench import NETWORKS, Bench
 from tutorial_lib.audit._errors import LEARNT, UNFIT, StepError
 from tutorial_lib.audit._shapes import Subject
 from tutorial_lib.report import FAIL, NOT_CHECKED, PASS, Check, Report
 
-_CHECKS = (
-    "runs",
-    "loss_scale",
-    "penalty",
-    "sign",
-    "interpolation",
-    "finite",
-    "noise",
-    "independence",
-    "in_sync",
-    "logged_loss",
-    "tpu_trace",
-)
-
 
 @dataclasses.dataclass
-class Audit:
+class Audit(abc.ABC):
+    NAMES: ClassVar[tuple[str, ...]]  # of its checks, in the report's order
+
     strategy: tf.distribute.Strategy
     subject: Subject
     networks: dict[str, _networks.Network]
-    gp_weight: float
-    clip_value: float | None
     logged_loss: Callable[..., Any] | None
-    _found: dict[str, Check] = dataclasses.field(default_factory=dict)
-    _notes: list[str] = dataclasses.field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.logged_loss is not None and not callable(self.logged_loss):
+            raise TypeError(
+                "logged_loss must be a function of (strategy, results) that gives a number."
+            )
+        self._found: dict[str, Check] = {}
+        self._notes: list[str] = []
 
     def report(self, title: str) -> Report:
         bench = None
         try:
             bench = Bench(self.strategy, self.subject)
             why_not = self._run(bench)
+            # Last, because make_step may replace the globals that the first bench's step reads.
+            self._add(_tpu_check(self.subject, bench.replicas, bench.period))
         except StepError as raised:
             error = raised
             if bench and (frozen := [m.name for m in bench.models if not m.trainable_weights]):
@@ -61,21 +55,21 @@ class Audit:
                 error = StepError(problem, _errors.FROZEN, LEARNT)
             self._found, why_not = {}, "the step has to run first"
             self._add(_errors.explain("runs", error))
-        penalised = self.clip_value is None and self.gp_weight > 0
-        self._add(_critic.independence(self.networks.get("critic"), penalised=penalised))
+        self._judge_networks(bench)
         if self.logged_loss is None and not (bench and bench.model):
             self._add(_logging.NOT_GIVEN)
-        checks = (self._found.get(name, Check(name, NOT_CHECKED, why_not)) for name in _CHECKS)
-        return Report(title, tuple(checks), tuple(self._notes))
+        checks = (self._found.get(name, Check(name, NOT_CHECKED, why_not)) for name in self.NAMES)
+        return Report(title, tuple(checks), tuple(self._notes), self._unseen())
 
-    def _add(self, *checks: Check) -> None:
-        """A check keeps its first failure."""
-        for check in checks:
-            if check.name not in self._found or self._found[check.name].status != FAIL:
-                self._found[check.name] = check
+    @abc.abstractmethod
+    def _judge_loss(self, bench: Bench, draws: _randomness.Draws, logs: _logging.Logs) -> str:
+        """Returns why any check that it left out was not made."""
+
+    def _judge_networks(self, bench: Bench | None) -> None:
+        if bench is not None:
+            self._add(_statistics.batch_statistics(bench, self.networks))
 
     def _run(self, bench: Bench) -> str:
-        """Returns why any check that it left out was not made."""
         logs = _logging.from_steps(bench, self.logged_loss)  # first, while running means are empty
         if _habits.find_scaling(bench):
             bench.restart()
@@ -91,83 +85,36 @@ class Audit:
             )
         ]
         self._add(_randomness.noise(draws, masks), _gradients.in_sync(bench))
-        self._add(_tpu_check(self.subject, bench.replicas, bench.period))
+        self._add(Check("runs", PASS, "no error"))
         if self._found["in_sync"].status == FAIL:
-            self._add(Check("runs", PASS, "no error"))
             return "the replicas' weights differ, so there is no one gradient; mend that first"
 
-        self._notes += _habits.get_past_clipping(bench)
-        _habits.count_rounds(bench, draws.mixed_batches)
+        if clipped := _clipping.clipped_networks(bench):
+            bench.knobs["gain"] = _clipping.TOO_SMALL_TO_CLIP
+        self._add(_clipping.gradient_clipping(bench, clipped))
         _gradients.require_updates(bench)
-        self._add(Check("runs", PASS, f"no error; {_habits.describe(bench)}"))
-        from_fit = self._fit(bench, bench.model) if bench.model is not None else {}
-        if draws.augmented:
-            return self._decline(
-                "the step alters its examples, as augmentation or added noise does"
-            )
-        if _habits.is_held_back(bench):
-            return self._decline("the step normalises its gradients, or clips its data")
-        terms, patches = _gradients.measure_terms(bench), math.prod(self.subject.score_shape)
-        if patches > 1 and terms and close(abs(terms.fake), patches) and patches != bench.replicas:
-            bench.knobs["patch_weight"] = 1 / patches  # the step's score is the patches' sum
-            terms = _gradients.measure_terms(bench)
-        if terms is None:
-            self._add(_gradients.finite(bench, terms))
-            return "ordinary inputs give non-finite updates; mend that first"
-        penalty = self._arithmetic(bench, terms, draws)
-
-        by_fit = bench.model is not None and self.logged_loss is None
-        self._notes += _logging.first_replica_only(bench.model, from_fit, logs)
-        logs = from_fit if by_fit else logs
-        if by_fit or self.logged_loss is not None:
-            trusted = self._found["loss_scale"].status == PASS and penalty.kind != "wrong"
-            self._add(_logging.judge(bench, logs, terms, penalty, by_fit=by_fit, trusted=trusted))
         generator = self.networks.get("generator")
         if _networks.stale_batch_norm(generator, bench.generator.ran_in_training_mode):
             measured = "the generator's BatchNorm never runs in training mode, so it never adapts"
             fix = "Call generator(noise, training=True) in the step."
             self._add(Check("runs", FAIL, measured, "statistics that move", fix, severity=LEARNT))
-        self._notes += _logging.never_reset(logs) + _last_batch(bench)
-        return ""
+        return self._judge_loss(bench, draws, logs)
 
-    def _decline(self, why: str) -> str:
-        """Without the checks of the arithmetic, the report must not pass."""
-        fix = "Turn that off for the audit, which cannot see the arithmetic through it."
-        self._add(Check("loss_scale", NOT_CHECKED, why, fix=fix, severity=UNFIT))
-        return "see loss_scale"
+    def _add(self, *checks: Check) -> None:
+        """A check keeps its first failure."""
+        for check in checks:
+            if check.name not in self._found or self._found[check.name].status != FAIL:
+                self._found[check.name] = check
 
-    def _arithmetic(
-        self, bench: Bench, terms: _gradients.Terms, draws: _randomness.Draws
-    ) -> _penalty.Penalty:
-        on_segment = not _randomness.mix_problem(draws)
-        penalty = _penalty.measure(
-            bench, terms, uses_points=draws.has_points, on_segment=on_segment
-        )
-        keeps_pace = _penalty.keeps_pace(bench, penalty, terms, self.gp_weight)
-        self._add(
-            _gradients.loss_scale(bench, terms, penalty_keeps_pace=keeps_pace),
-            _penalty.judge(bench, penalty, terms, self.gp_weight)
-            if self.clip_value is None
-            else _penalty.clipping(
-                bench, penalty, terms, self.clip_value, self.networks.get("critic")
-            ),
-            _gradients.sign(terms),
-            _randomness.interpolation(draws, penalty),
-        )
-        regularised = [name for name, network in self.networks.items() if network.has_regularisers]
-        problems, notes = _gradients.regularisers(bench, regularised)
-        self._notes += notes
-        if problems:
-            fix = "Add tf.nn.scale_regularization_loss(sum(model.losses)) to the replica's share."
-            scale = self._found["loss_scale"]
-            measured, fix = "; ".join([scale.measured, *problems]), f"{scale.fix} {fix}".strip()
-            self._found["loss_scale"] = Check(
-                "loss_scale", FAIL, measured, scale.expected, fix, severity=scale.severity or LEARNT
-            )
-        self._add(_gradients.finite(bench, terms))
-        return penalty
+    def _decline(self, name: str, why: str, fix: str) -> str:
+        """Without this check, the report must not pass."""
+        self._add(Check(name, NOT_CHECKED, why, fix=fix, severity=UNFIT))
+        return f"see {name}"
 
-    def _fit(self, bench: Bench, model: Any) -> _logging.Logs:
+    def _fit(self, bench: Bench) -> _logging.Logs:
+        """The logs of the model's real fit, if make_step returned a model."""
+        if (model := bench.model) is None:
+            return {}
         bench.recording = False  # while fit traces: it may ask for XLA, which cannot call Python
         logs = {}
         for _ in range(2):
@@ -179,6 +126,19 @@ class Audit:
                 model.built = True  # if that was all, the log can still be checked
         bench.recording = True
         return logs
+
+    def _note_habits(self, bench: Bench, by_steps: _logging.Logs, by_fit: _logging.Logs) -> None:
+        self._notes += _logging.first_replica_only(bench.model, by_fit, by_steps)
+        self._notes += _logging.never_reset(by_steps if self.logged_loss else by_fit or by_steps)
+        self._notes += _last_batch(bench)
+
+    def _unseen(self) -> str:
+        missing = [name for name in NETWORKS if name not in self.networks]
+        if not missing:
+            return ""
+        arguments = " and ".join(f"{name}=" for name in missing)
+        were = "was" if len(missing) == 1 else "were"
+        return f"Your {' and '.join(missing)} {were} not seen; pass {arguments}."
 
 
 def _last_batch(bench: Bench) -> list[str]:

@@ -11,6 +11,10 @@ from tutorial_lib.audit._networks import Network
 from tutorial_lib.report import FAIL, NOT_CHECKED, PASS, Check
 
 _EXPECTED = "an unbounded score that depends on its own example alone, and is twice differentiable"
+COUPLING_FIX = (
+    "Replace BatchNormalization, or any layer that mixes examples, with LayerNormalization or "
+    "nothing."
+)
 _DERIVATIVE_FIX = (
     "Replace the op that has no second derivative. To resize, use tf.repeat, or a strided or "
     "transposed convolution, and no bilinear or bicubic interpolation. In a tf.custom_gradient, "
@@ -36,8 +40,7 @@ def independence(critic: Network | None, *, penalised: bool) -> Check:
     if (coupling := _coupling(critic)) > 1e-4:
         return failure(
             f"one example moves the others' scores, {coupling:.2g} times as much as its own",
-            "Replace BatchNormalization, or any layer that mixes examples, with "
-            "LayerNormalization or nothing.",
+            COUPLING_FIX,
         )
     try:
         if missing := _incomplete_second_derivative(critic):

@@ -49,7 +49,7 @@ _UNFIT = {
 }
 _KNOWN = {
     r"latent_dim=[^\n]*, but the step's noise has length \d+": (
-        "Pass audit_step the latent_dim that the step draws."
+        "Pass the audit the latent_dim that the step draws."
     ),
     r"Unable to automatically build the model": (
         "Under a strategy, fit builds the model by calling it, and a GAN has no call(). Set "

@@ -9,7 +9,7 @@ from tutorial_lib.audit._bench import NETWORKS, RATE, Bench, close
 from tutorial_lib.audit._errors import GLOBALS, HIDDEN, LEARNT, STOPS, UNFIT, StepError
 from tutorial_lib.report import FAIL, NOT_CHECKED, PASS, Check
 
-_FIXES = {
+FIXES = {
     "N": (
         "Divide each replica's sum by the global batch size. Do not take a shard's mean, and do "
         "not all-reduce gradients that the optimizer will sum again."
@@ -42,7 +42,7 @@ class Terms:
     real: float
     fake: float
     generator: float  # the weight of mean f(fake) in the generator's loss
-    linear: bool  # whether those weights stay the same when every score is raised
+    linear: bool  # whether those weights stay the same whatever the scores are
     opposed: bool  # whether one network's updates push fake scores both ways
 
 
@@ -64,7 +64,7 @@ def in_sync(bench: Bench) -> Check:
 
 
 def require_updates(bench: Bench) -> None:
-    slow, still = (bench.trial(2, real=bench.across, rates=(r, r)) for r in (RATE, 0))
+    slow, still = (bench.trial(2, real=bench.across, rates=(r, r), bounded=1) for r in (RATE, 0))
     idle = [name for name in NETWORKS if not getattr(slow, name).any()]
     if len(idle) == 2:
         raise StepError("the step updates nothing that make_step is given", GLOBALS, UNFIT)
@@ -94,11 +94,17 @@ def measure_terms(bench: Bench) -> Terms | None:
         opposed = any(min(p.max(), -p.min()) > 1e-3 * np.ptp(p) for p in pushes if len(p))
         return np.array([*in_critic, rest.generator @ bench.along / slope]), opposed
 
-    (at_zero, opposed), (raised, _) = weights(0), weights(2)
-    if not np.isfinite(at_zero).all():
+    # A loss that takes the scores for probabilities has a gradient only between 0 and 1.
+    (at_zero, opposed), (between, _), (raised, _) = weights(0), weights(0.5), weights(2)
+    if not np.isfinite(at_zero).all() and not np.isfinite(between).all():
         return None
     real, fake, generator = at_zero.tolist()
-    return Terms(real, fake, generator, close(raised, at_zero), opposed)
+    # A relativistic loss ignores a shift of every score, so raise the real ones alone as well.
+    far = 2 / slope
+    apart = (bench.trial(slope, real=far * bench.along).critic - bench.trial(slope).critic) / far
+    others = between, raised, np.array([apart @ bench.along, fake, generator])
+    linear = np.isfinite(at_zero).all() and all(close(other, at_zero) for other in others)
+    return Terms(real, fake, generator, bool(linear), opposed)
 
 
 def loss_scale(bench: Bench, terms: Terms, *, penalty_keeps_pace: bool) -> Check:
@@ -107,11 +113,6 @@ def loss_scale(bench: Bench, terms: Terms, *, penalty_keeps_pace: bool) -> Check
     def failure(measured: str, fix: str, severity: str = LEARNT) -> Check:
         return Check("loss_scale", FAIL, measured, expected, fix, severity=severity)
 
-    if not terms.linear:
-        return failure(
-            "the gradient changes when every score is raised by 2",
-            "Use the raw scores: a Wasserstein loss has no sigmoid, logarithm or hinge.",
-        )
     sizes = {"critic": abs(terms.fake)}
     if not (even := close(abs(terms.real), abs(terms.fake))):
         sizes = {"critic, real term": abs(terms.real), "critic, fake term": abs(terms.fake)}
@@ -137,7 +138,7 @@ def loss_scale(bench: Bench, terms: Terms, *, penalty_keeps_pace: bool) -> Check
             "optimizer.scale_loss(loss) once, and differentiate its result.",
         )
     severity = HIDDEN if even and penalty_keeps_pace else LEARNT
-    return failure(measured, _FIXES.get(names[wrong[0]], _UNKNOWN), severity)
+    return failure(measured, FIXES.get(names[wrong[0]], _UNKNOWN), severity)
 
 
 def regularisers(bench: Bench, networks: list[str]) -> tuple[list[str], list[str]]:
@@ -173,10 +174,10 @@ def sign(terms: Terms) -> Check:
     return Check("sign", FAIL, measured, expected, fix, severity=LEARNT)
 
 
-def finite(bench: Bench, terms: Terms | None) -> Check:
+def finite(bench: Bench, *, on_ordinary_inputs: bool) -> Check:
     measured = "non-finite gradients on ordinary inputs"
     fix = "Look for a division by zero, or a root or logarithm of a negative number."
-    if terms is not None:
+    if on_ordinary_inputs:
         flat = bench.trial(0)
         if np.isfinite([flat.critic, flat.generator]).all():
             return Check("finite", PASS, "finite gradients where the critic is flat")

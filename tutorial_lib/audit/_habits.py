@@ -62,21 +62,6 @@ def count_rounds(bench: Bench, mixed_batches: float) -> None:
             bench.rounds[network] = float(count)
 
 
-def get_past_clipping(bench: Bench) -> list[str]:
-    """If the step clips its gradients, make the probes' too small to be clipped. Returns notes."""
-    if not is_held_back(bench):
-        return []
-    rest, first = bench.trial(1e-8).critic, np.eye(bench.replicas, 1)
-    one, every = (bench.trial(1e-8, real=1e6 * on * bench.across).critic for on in (first, 1))
-    bench.knobs["gain"] = 2.0**-40
-    if np.linalg.norm(every - rest) < 1.5 * np.linalg.norm(one - rest):
-        return []
-    return [
-        "The step clips its gradients on each replica, before the sum, so the limit on the update "
-        f"is N = {bench.replicas} times the one meant. Divide the limit by N."
-    ]
-
-
 def is_held_back(bench: Bench) -> bool:
     """The gap's gradient grows in step with the data, unless something holds it back."""
     near, far = (bench.trial(1e-8, real=size * bench.across).critic for size in (1e4, 1e5))

@@ -12,17 +12,18 @@ from tutorial_lib.audit._gradients import Terms
 from tutorial_lib.audit._penalty import Penalty
 from tutorial_lib.report import FAIL, NOT_CHECKED, PASS, Check
 
+GIVEN = "the log"  # the name of what logged_loss gives
 NOT_GIVEN = Check(
     "logged_loss", NOT_CHECKED, "pass logged_loss=, how you reduce the step's results"
 )
 # The first gives the verdict. The others tell a loss from other logs, and show a running mean.
 _GAPS = (7.0, 21.0, 21.0)
 _SUMS = np.cumsum(_GAPS)[1:] / _GAPS[0]
-_FIX = (
+FIX = (
     'Sum the replicas\' shares with strategy.reduce("SUM"), or feed share × N to a Mean metric and '
     "read it outside the step."
 )
-_FIT_FIX = (
+FIT_FIX = (
     "fit averages what the replicas return, and under TPUStrategy takes the first replica's. Feed "
     "share × N to a keras.metrics.Mean, and return its result() under the metric's name. Give the "
     "model a `metrics` property that lists just the metrics that train_step returns."
@@ -40,7 +41,7 @@ def from_steps(bench: Bench, logged_loss: Callable[..., Any] | None) -> Logs:
             own = bench.strategy.experimental_local_results(results)[0]
             return own if isinstance(own, dict) else dict(enumerate(tf.nest.flatten(own)))
         try:
-            return {"the log": np.asarray(logged_loss(bench.strategy, results)).item()}
+            return {GIVEN: np.asarray(logged_loss(bench.strategy, results)).item()}
         except Exception as error:
             raise ValueError(
                 f"logged_loss(strategy, results) must give one number, but raised {error!r}. For a "
@@ -91,7 +92,7 @@ def first_replica_only(model: Any, by_fit: Logs, by_first_replica: Logs) -> list
     if not by_fit or set(model.get_metrics_result()) == set(by_fit):
         return []
     names = [n for n, own in by_first_replica.items() if not close(own[0], by_fit.get(n, own)[0])]
-    return [f"On a TPU, {', '.join(names)} would be one replica's. {_FIT_FIX}"] if names else []
+    return [f"On a TPU, {', '.join(names)} would be one replica's. {FIT_FIX}"] if names else []
 
 
 def judge(
@@ -121,5 +122,5 @@ def judge(
         return Check("logged_loss", NOT_CHECKED, "the loss itself is wrong; mend that first")
     if not wrong:
         return Check("logged_loss", NOT_CHECKED, "none of fit's logs is the critic's loss or gap")
-    fix = _FIT_FIX if by_fit else _FIX
+    fix = FIT_FIX if by_fit else FIX
     return Check("logged_loss", FAIL, "; ".join(wrong), expected, fix, severity=LOG)

@@ -43,12 +43,12 @@ class Network:
         state = self.state if state is None else state
         outputs, after, _ = self._call(inputs, weights or self.weights, state, training)
         first = tf.cast(tf.nest.flatten(outputs)[0], tf.float32)
-        return tf.reshape(first, [len(inputs), -1]), after
+        return tf.reshape(first, [inputs.shape[0], -1]), after
 
     def _call(self, x: tf.Tensor, weights: Any, state: Any, training: bool) -> Any:
         shape = self._label_shape
         if shape is not None:
-            labels = np.zeros([len(x), *shape], np.float32)
+            labels = np.zeros([x.shape[0], *shape], np.float32)
             if shape and shape[-1] > 1:  # one-hot: with all zeros, a critic may pick no score
                 labels[..., 0] = 1
             x = [x, tf.constant(labels)]

@@ -44,6 +44,12 @@ def measure(bench: Bench, terms: Terms, *, uses_points: bool, on_segment: bool) 
     for gradient in (*gradients, raised):  # real and fake may cancel only up to rounding
         gradient *= np.linalg.norm(gradient) > 1e-4 * abs(terms.real)
     if not gradients.any() and not raised.any():
+        if _is_taken_by_the_weights(bench, terms):
+            return _wrong(
+                "the inner tape differentiates the score by the critic's weights, not by its input",
+                "Watch the mixed points, and ask the inner tape for gradient(scores, points). Only "
+                "the outer tape differentiates by the weights.",
+            )
         if uses_points:
             return _absent(
                 "detached: the critic sees mixed points, but no gradient comes back from them",
@@ -78,6 +84,18 @@ def measure(bench: Bench, terms: Terms, *, uses_points: bool, on_segment: bool) 
             "Take each example's own norm, subtract 1 and square that. Only then sum or average.",
         )
     return penalty
+
+
+def _is_taken_by_the_weights(bench: Bench, terms: Terms) -> bool:
+    """A linear critic's gradient by its weights is its input, which no weight can change.
+
+    So such a penalty pulls only on a curved critic, whereas a detached one pulls on neither.
+    """
+    point = 2 * bench.along
+    straight, curved = (
+        np.linalg.norm(bench.trial(0.5, real=point, fake=point, curvature=c).critic) for c in (0, 1)
+    )
+    return bool(curved > 10 * straight + 1e-3 * abs(terms.real))
 
 
 def _fit(bench: Bench, pulls: np.ndarray) -> Penalty:

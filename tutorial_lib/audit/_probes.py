@@ -4,6 +4,7 @@ Each probe's trainable weights are an offset that starts at zero, on top of a fi
 SGD step far too small to disturb the next one can still be read back to full float32 precision.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,12 +14,24 @@ import tensorflow as tf
 
 from tutorial_lib.audit import _errors
 
-KNOBS = {"curvature": 0, "offset": 0, "spread": 0, "regulariser": 0, "gain": 1, "patch_weight": 1}
+KNOBS = {
+    "curvature": 0,
+    "offset": 0,
+    "spread": 0,
+    "regulariser": 0,
+    "gain": 1,
+    "patch_weight": 1,
+    "bounded": 0,
+}
+
+
+def _knob(knobs: keras.Variable, name: str) -> tf.Tensor:
+    return knobs[list(KNOBS).index(name)]
 
 
 def _damped(weight: Any, knobs: keras.Variable) -> tf.Tensor:
     """The same value, whose gradient is multiplied by the gain."""
-    return tf.stop_gradient(weight) + knobs[4] * (weight - tf.stop_gradient(weight))
+    return tf.stop_gradient(weight) + _knob(knobs, "gain") * (weight - tf.stop_gradient(weight))
 
 
 class _Regulariser(keras.regularizers.Regularizer):
@@ -26,7 +39,7 @@ class _Regulariser(keras.regularizers.Regularizer):
         self._knobs = knobs
 
     def __call__(self, kernel: tf.Tensor) -> tf.Tensor:
-        return self._knobs[3] * tf.reduce_sum(_damped(kernel, self._knobs))
+        return _knob(self._knobs, "regulariser") * tf.reduce_sum(_damped(kernel, self._knobs))
 
 
 class Probe(keras.layers.Layer):
@@ -60,15 +73,18 @@ class Probe(keras.layers.Layer):
 class Critic(Probe):
     """f(x) = (s + curvature · s² / 2) · (1 ± spread) + offset, where s = w · x.
 
-    If it has a score for each patch, they are all f(x).
+    If it has a score for each patch, they are all f(x). When `bounded`, the scores' values are
+    squeezed between 0 and 1, where any loss can take them, and their gradients stay as they were.
     """
 
     def compute(self, flat: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+        knob = functools.partial(_knob, self.knobs)
         s = tf.reduce_sum(flat * (self.fixed + kernel), axis=1)
         by_turns = tf.cast(tf.range(tf.shape(s)[0]) % 2 * 2 - 1, tf.float32)
-        curved = s + self.knobs[0] * s * s / 2
-        scores = curved * (1 + self.knobs[2] * by_turns) + self.knobs[1] + bias
-        return scores[:, None] * tf.fill([math.prod(self.gives)], self.knobs[5])
+        curved = s + knob("curvature") * s * s / 2
+        scores = curved * (1 + knob("spread") * by_turns) + knob("offset") + bias
+        scores += knob("bounded") * tf.stop_gradient(0.5 + 0.45 * tf.nn.softsign(scores) - scores)
+        return scores[:, None] * tf.fill([math.prod(self.gives)], knob("patch_weight"))
 
 
 class Generator(Probe):
