@@ -109,8 +109,8 @@ def test_a_log_that_could_not_be_judged_never_gives_an_empty_list(log, lack):
         ("history.csv", "history.csv.*CSV file"),
         (3.5, "Keras History"),
         ({"x": [1]}, "critic_loss"),
-        ({"gap": ["1,5"]}, "'gap' must hold"),
-        ({"gp": [], "penalty": []}, "drop one"),
+        ({"gap": ["1,5"]}, "row 1, column 'gap'"),
+        ({"gp": [], "penalty": []}, "Drop one"),
     ],
 )
 def test_bad_logs_are_explained(log, message):

@@ -117,8 +117,20 @@ def test_csv_loggers_file(tmp_path):
         (b"", "first line"),
         ("d_loss\n1".encode("utf-16"), "UTF-8"),
         (b"gap,gp\n1,5,2", "Line 2"),
-        (b"gap,gp\n1,5\n1,5,,2", "line 3"),
-        (b'gap,note\n1,\n2,"lr halved\n3,\n', "EOF inside string"),
+        (b"gap,gp\n1,5\n1,5,,2", "Line 3"),
+        (b'gap,note\n1,\n2,"lr halved\n3,\n', "quote opens in line 3"),
+        (b"Run 7\n\nstep,d_loss\n1,2\n", "line 3, below a title.*2 line"),
+        (b"\nRun 7,,\nstep,d_loss,gp\n1,2,3\n", "line 3, below a title"),
+        (b"# lr=1e-4, batch=64\nstep;d_loss\n1;2\n", "line 2, below a title"),
+        (b"Run 7\nwhen,what\n1,2\n", "Line 2 has more cells.*title"),
+        (b"sep=;\r\nstep;d_loss\r\n1;2\r\n", "Line 1 .* sep= line"),
+        (b"step,d_loss\ncount,nats\n1,2\n", "line 2.*'nats'.*row of units"),
+        (b"step,d_loss\n3,2\n\n2,#DIV/0!\n1,2\n", "line 4.*'#DIV/0!'.*spreadsheet's error"),
+        (b"step,critic\n1,resnet\n2,resnet\n", "line 2.*'resnet'.*columns="),
+        (b'{"d_loss": 1}\n{"d_loss": 2}\n', r"read_json\(path, lines=True\)"),
+        (b'{"d_loss": [1, 2]}', r"read_json\(path\)"),
+        (b"Wall time,Step,Value\n1,2,3\n", "'Value'.*columns="),
+        (b"d_loss,c_loss\n1,2\n", "both mean.*columns="),
     ],
 )
 def test_a_file_that_cannot_be_read_says_why(tmp_path, content, message):
@@ -194,3 +206,59 @@ def test_a_logged_nan_counts_even_where_a_blank_would_not(tmp_path):
     rows = "".join(f"{loss},{1 if step < 20 else 'nan'}\n" for step, loss in enumerate(FALLING))
     assert found(saved(tmp_path, f"d_loss,g_loss\n{rows}")) == ["non_finite"]
     assert found(saved(tmp_path, f"d_loss,g_loss\n{rows.replace('nan', '')}")) == []
+
+
+EXPLODING = [-gap for gap in GROWING]
+
+
+@pytest.mark.parametrize("name", ["critic", "Discriminator"])
+def test_a_column_named_after_a_network_is_its_loss(name):
+    diagnosis = diagnose({name: EXPLODING, "generator": GROWING})
+    assert diagnosis.used == {name: "critic_loss", "generator": "generator_loss"}
+    assert diagnose({name: GROWING, "d_loss": FALLING}).unused == [name]
+
+
+@given(st.text(min_size=1).filter(lambda name: name not in ("when", "d_loss")))
+def test_any_name_can_be_read_and_outranks_a_known_one(name):
+    log = {"when": STEPS[::-1], name: EXPLODING[::-1], "d_loss": FALLING}
+    diagnosis = diagnose(log, columns={"critic_loss": name, "step": "when"})
+    assert [finding.name for finding in diagnosis] == ["diverging"]
+    assert diagnosis.unused == ["d_loss"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"Value": "critic_loss"}, "from our names to yours"),
+        ({"critic_loss": "value"}, r"no columns of that name among \['Value'\]"),
+        ({"critic_loss": "Value", "gap": "Value"}, "two meanings"),
+        (["Value"], "must be a dict"),
+    ],
+)
+def test_a_slip_in_columns_is_named(columns, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        diagnose({"Value": FALLING}, columns=columns)
+
+
+def test_our_own_measures_are_not_read_from_someone_elses_log():
+    log = {"d_loss": FALLING, "diversity": np.full(100, 0.21)}
+    assert (found(log), diagnose(log).unused) == ([], ["diversity"])
+    assert diagnose(log, columns={"diversity": "diversity"})[0].name == "mode_collapse"
+
+
+@pytest.mark.parametrize("load", [lambda path: path, pd.read_csv])
+def test_names_that_an_appending_logger_repeats_are_passed_over(tmp_path, load):
+    table = pd.DataFrame({"step": STEPS, "d_loss": EXPLODING})
+    text = "".join(part.to_csv(index=False) for part in (table[:40], table[40:], table[:0]))
+    assert found(load(saved(tmp_path, text))) == ["diverging"]
+
+
+def test_json_lines_are_read_by_the_call_that_the_refusal_gives(tmp_path):
+    path = saved(
+        tmp_path, pd.DataFrame({"d_loss": EXPLODING}).to_json(orient="records", lines=True)
+    )
+    assert found(pd.read_json(path, lines=True)) == ["diverging"]
+
+
+def test_the_result_says_which_losses_its_rules_are_for():
+    assert "for Wasserstein losses" in str(diagnose({"d_loss": FALLING}))

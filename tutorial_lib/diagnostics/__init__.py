@@ -2,11 +2,13 @@
 
 import dataclasses
 import textwrap
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from tutorial_lib.diagnostics._columns import Columns, MissingError
+from tutorial_lib.diagnostics._names import HOW_TO_NAME
 from tutorial_lib.diagnostics._rules import RULES
 
 __all__ = ["NAMES", "Diagnosis", "Finding", "diagnose"]
@@ -46,6 +48,7 @@ class Diagnosis(list[Finding]):
             name if given == name else f"{given} (as {name})" for given, name in self.used.items()
         ]
         notes = [
+            "The rules are for Wasserstein losses, and say little of a logistic or hinge loss.",
             f"Columns used: {', '.join(used) or 'none'}.",
             f"Columns not used: {', '.join(self.unused) or 'none'}.",
             *(f"Not checked: {name} {why}." for name, why in self.unchecked.items()),
@@ -53,9 +56,15 @@ class Diagnosis(list[Finding]):
         return "\n".join(findings + [textwrap.fill(n, 96, subsequent_indent="  ") for n in notes])
 
 
-def diagnose(history: Any) -> Diagnosis:
-    """Findings for `trainer.history`, or for columns from any loop (see docs/diagnosis.md)."""
-    log, diagnosis = Columns(history), Diagnosis()
+def diagnose(history: Any, columns: Mapping[str, str] | None = None) -> Diagnosis:
+    """Findings for `trainer.history`, or for a Wasserstein GAN's log from any loop.
+
+    `columns` goes from our names to the log's, as in {"critic_loss": "Value"}, for those that are
+    not recognised. docs/diagnosis.md has the names and the rules.
+    """
+    if not isinstance(columns, Mapping | None):
+        raise TypeError(f"columns must be a dict from our names to yours, {HOW_TO_NAME}.")
+    log, diagnosis = Columns(history, columns or {}), Diagnosis()
     diagnosis.used, diagnosis.unused = log.used, log.unused
     for name, (check, causes, next_experiment) in RULES.items():
         try:
@@ -72,7 +81,8 @@ def diagnose(history: Any) -> Diagnosis:
                 "not_judged",
                 f"The check for divergence {diagnosis.unchecked['diverging']}.",
                 "A log that is still short, or that lacks the critic's loss.",
-                "Train on, or log the critic's loss more often. Until then, there is no verdict.",
+                "Train on, or log the critic's loss more often. If the log has it under another "
+                f"name, say so, {HOW_TO_NAME}. Until then, there is no verdict.",
             )
         )
     return diagnosis

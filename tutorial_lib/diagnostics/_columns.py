@@ -1,5 +1,7 @@
 """A training log as the rules see it: a series of numbers for each measure that it has."""
 
+import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,8 +19,11 @@ class MissingError(Exception):
 class Columns:
     """Oldest row first. Columns may differ in length, and `blank` marks what was not logged."""
 
-    def __init__(self, log: Any) -> None:
-        columns = _order.oldest_first(_reading.read(log))
+    def __init__(self, log: Any, named: Mapping[str, str]) -> None:
+        columns = _reading.read(
+            log, lambda name: name in named.values() or _names.is_a_measure(name)
+        )
+        columns = _order.oldest_first(_names.as_named(columns, named))
         measures = _names.measures(columns)
         self.raw = {name: _numbers(column) for name, column in measures.items()}
         self.used = {column.name: name for name, column in measures.items()}
@@ -29,8 +34,9 @@ class Columns:
         self.unused = [column.name for column in others]
         if others and not measures:
             raise ValueError(
-                f"None of the columns {self.unused[:20]} is known; name them from "
-                f"{', '.join(_names.MEASURES)}. In a file, the names go in the first line."
+                f"None of the columns {self.unused[:20]} is known. Say what they hold, "
+                f"{_names.HOW_TO_NAME}. Our names are {', '.join(_names.MEASURES)}. In a file, "
+                "the names go in the first line."
             )
         self._closing_rows = _closing_rows(others)
         self.blank = {name: self._blanks(name, column) for name, column in measures.items()}
@@ -75,7 +81,7 @@ def phases(values: np.ndarray) -> list[np.ndarray]:
 
 def _closing_rows(others: list[Column]) -> int:
     """How many rows at the end hold scores that are seldom logged, such as a final FID."""
-    seldom = [cells for _, cells in others if sum(c is None for c in cells) > len(cells) / 2]
+    seldom = [c.cells for c in others if sum(cell is None for cell in c.cells) > len(c.cells) / 2]
     count = 0
     for row in zip(*map(reversed, seldom), strict=False):
         if all(cell is None for cell in row):
@@ -88,8 +94,29 @@ def _numbers(column: Column) -> np.ndarray:
     try:
         values = np.array([np.nan if cell is None else cell for cell in column.cells], float)
         return values.reshape(len(values))
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"Column {column.name!r} must hold one number for each row, with no thousands "
-            f"separator ({error})."
-        ) from None
+    except (TypeError, ValueError):
+        raise ValueError(_why_not_numbers(column)) from None
+
+
+def _why_not_numbers(column: Column) -> str:
+    cells = dict(zip(column.places, column.cells, strict=True))
+    bad = [place for place, cell in cells.items() if cell is not None and not _is_number(cell)]
+    place = min(bad, default=min(cells))
+    text = str(cells[place]).strip()[:60]
+    if text.startswith("#"):
+        cause = "That is a spreadsheet's error. Mend the formula, or empty the cell."
+    elif re.fullmatch(r"[-+]?\d[\d,.'\s]*", text):
+        cause = "Write it with a decimal point, and with no thousands separator."
+    elif bad == [min(cells)] and not re.search(r"\d", text):
+        cause = "If that is a row of units, or a second row of names, delete it."
+    else:
+        cause = f"Each row needs one number. To read another column, name it, {_names.HOW_TO_NAME}."
+    where = "line" if column.in_a_file else "row"
+    return f"In {where} {place}, column {column.name!r} holds {text!r}, which is no number. {cause}"
+
+
+def _is_number(cell: Any) -> bool:
+    try:
+        return np.asarray(cell, float).size == 1
+    except (TypeError, ValueError):
+        return False

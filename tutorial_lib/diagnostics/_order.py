@@ -21,10 +21,7 @@ def oldest_first(columns: list[Column]) -> list[Column]:
     whole = [column for column in columns if len(column.cells) == length]
     rows = [row for row in range(length) if any(c.cells[row] is not None for c in whole)]
     rows = _in_order(rows, _names.counters(whole))
-    return [
-        Column(name, [cells[row] for row in rows] if len(cells) == length else cells)
-        for name, cells in columns
-    ]
+    return [column.take(rows) if len(column.cells) == length else column for column in columns]
 
 
 def _in_order(rows: list[int], counters: list[Column]) -> list[int]:
