@@ -1,5 +1,6 @@
 """`audit_replicas` passes a right step with any loss, and tells the kinds of mistake apart."""
 
+import itertools
 import re
 
 import keras
@@ -275,6 +276,109 @@ def test_audit_step_makes_no_claim_about_another_loss(name):
 def test_one_replica_is_refused():
     with pytest.raises(ValueError, match="nothing to compare"):
         audit(gan(), replicas=1)
+
+
+def patches(make_step):
+    """The loss takes the mean of an example's patches, and R1 their sum."""
+
+    def with_patches(generator, critic, *rest):
+        def mean_and_patches(x, training):
+            scores = tf.reshape(critic(x, training=training), [tf.shape(x)[0], -1])
+            return tf.concat([tf.reduce_mean(scores, 1, keepdims=True), scores], 1)
+
+        mean_and_patches.trainable_weights = critic.trainable_weights
+        return make_step(generator, mean_and_patches, *rest)
+
+    return with_patches
+
+
+@slow
+@pytest.mark.parametrize("faulty", ["reduce", "reduce_r1"])
+def test_a_penalty_on_many_patches_drowns_no_other_term(faulty):
+    reductions = dict.fromkeys(["reduce", "reduce_r1", "reduce_generator"], cases.share)
+    critic = network(cases.SHAPE, layers.Identity(), (30, 30, 1))
+    report = audit(patches(gan(**reductions | {faulty: cases.mean})), critic=critic)
+    assert report.failed == BOTH[:1] and "unequally" in report["critic_update"].measured, report
+
+
+@slow
+@pytest.mark.parametrize(("reduce", "failed"), [(cases.share, []), (cases.mean, BOTH[:1])])
+def test_a_term_that_starts_after_a_warm_up_is_seen(reduce, failed):
+    def make_step(*given):
+        def late(values, size):
+            return tf.cast(given[3].iterations >= 2000, tf.float32) * reduce(values, size)
+
+        return gan(reduce_r1=late)(*given)
+
+    report = audit(make_step)
+    assert report.failed == failed and report.ok != bool(failed), report
+
+
+@slow
+@pytest.mark.parametrize(("reduce", "failed"), [(cases.share, []), (cases.mean, BOTH)])
+def test_a_critics_second_output_is_seen(reduce, failed):
+    def make_step(generator, critic, *rest):
+        def score(x, training):
+            return critic(x, training=training)[0]
+
+        def classify(_, real, fake, size):
+            logits = critic(real)[1] + critic(fake)[1]
+            return reduce(-tf.nn.log_softmax(logits)[:, 0], size)
+
+        score.trainable_weights = critic.trainable_weights
+        return gan(extra=classify)(generator, score, *rest)
+
+    flat = layers.Flatten()(picture := keras.Input(cases.SHAPE))
+    report = audit(make_step, critic=keras.Model(picture, [layers.Dense(n)(flat) for n in (1, 10)]))
+    assert report.failed == failed and report.ok != bool(failed), report
+
+
+@slow
+def test_a_synchronised_batch_norm_hides_no_layer_and_may_not_stand_in_a_branch():
+    middle = keras.Sequential([layers.BatchNormalization(synchronized=True), Centre("shard")])
+    critic = network(cases.SHAPE, middle, (1,))
+    assert audit(gan(), critic=critic).failed == ["batch_statistics"]
+
+    def lazy(model, real, *_):
+        def term():
+            return tf.reduce_sum(model(real, training=True))
+
+        return tf.cond(real[0, 0, 0, 0] > 9e9, term, lambda: 0.0) if model.name == "critic" else 0.0
+
+    assert "synchronised BatchNorm" in audit(gan(extra=lazy), critic=critic)["runs"].fix
+
+
+@slow
+def test_gradients_may_be_accumulated_over_calls_that_python_counts():
+    def make_step(generator, critic, generator_optimizer, critic_optimizer, size):
+        strategy, calls = tf.distribute.get_strategy(), itertools.count(1)
+        own = {
+            "synchronization": tf.VariableSynchronization.ON_READ,
+            "aggregation": tf.VariableAggregation.SUM,
+        }
+        totals = [tf.Variable(tf.zeros(w.shape), False, **own) for w in critic.trainable_weights]
+
+        def add(_, gradients, weights):
+            for total, gradient in zip(totals, gradients, strict=True):
+                total.assign_add(gradient / 4)
+
+        def flush():
+            critic_optimizer.apply([1.0 * total for total in totals], critic.trainable_weights)
+            for total in totals:
+                total.assign(0 * total)
+
+        part = gan(update=add)(generator, critic, generator_optimizer, None, size)
+        run = tf.function(strategy.run)
+
+        def step(batch):
+            run(part, (batch,))
+            if next(calls) % 4 == 0:
+                run(flush)
+
+        return step
+
+    report = audit(make_step, calls_run=True)
+    assert report.ok, report
 
 
 MY_GAN = """

@@ -13,7 +13,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tutorial_lib.audit._bench import SHARD
 from tutorial_lib.audit._checks import Audit
 from tutorial_lib.audit._networks import Network, norms_with_weights
 from tutorial_lib.audit._replica_audit import ReplicaAudit
@@ -62,7 +61,7 @@ def audit_step(
     subject, networks = _with_networks(subject, generator, critic)
     if clip_value and "critic" in networks:
         subject = dataclasses.replace(subject, clipped_norms=norms_with_weights(networks["critic"]))
-    title = f"Ran on {_replicas_and_sizes(replicas)}."
+    title = f"Ran on {_replicas_and_sizes(replicas, subject.shard)}."
     if replicas == 1:
         title += "\nOne replica hides every mistake of distribution; use replicas=4."
     audit = StepAudit(strategy, subject, networks, logged_loss, gp_weight, clip_value)
@@ -91,7 +90,11 @@ def audit_replicas(
     if replicas == 1:
         raise ValueError("replicas=1 leaves nothing to compare with one replica; use 2 to 8.")
     subject, networks = _with_networks(subject, generator, critic)
-    title = f"Compared one replica with {_replicas_and_sizes(replicas)}."
+    # A shard that a step can cut into 4, 8 or 16 parts, as gradient accumulation does.
+    subject = dataclasses.replace(subject, shard=48)
+    if "critic" in networks and tf.nest.is_nested(networks["critic"].outputs):
+        subject = dataclasses.replace(subject, outputs=networks["critic"].outputs)
+    title = f"Compared one replica with {_replicas_and_sizes(replicas, subject.shard)}."
     return _in_float32(ReplicaAudit(strategy, subject, networks, logged_loss), title)
 
 
@@ -121,11 +124,12 @@ def _with_networks(
     networks = {role: Network(role, m, subject) for role, m in models.items() if m is not None}
     if "critic" in networks:
         subject = dataclasses.replace(subject, score_shape=networks["critic"].gives)
-    return subject, networks
+    synchronised = tuple(role for role, network in networks.items() if network.is_synchronised)
+    return dataclasses.replace(subject, synchronised=synchronised), networks
 
 
-def _replicas_and_sizes(replicas: int) -> str:
-    return f"N = {replicas} CPU replica(s), with shards of b = {SHARD} and B = {SHARD * replicas}"
+def _replicas_and_sizes(replicas: int, shard: int) -> str:
+    return f"N = {replicas} CPU replica(s), with shards of b = {shard} and B = {shard * replicas}"
 
 
 def _in_float32(audit: Audit, title: str) -> Report:

@@ -13,9 +13,6 @@ from tutorial_lib.audit import _probes, _shapes
 from tutorial_lib.audit._errors import blaming_the_step
 from tutorial_lib.runtime import cpu_strategy
 
-# Examples on each replica. No power or root of a replica count equals it, so a factor of b is never
-# mistaken for one of N; and a step can cut it into 2, 3 or 5 parts.
-SHARD = 30
 RATE = 2.0**-30
 TOLERANCE = 0.02  # far above rounding, and far below any mistake of scale
 NETWORKS = ("generator", "critic")
@@ -47,14 +44,14 @@ class Trial:
 class Bench:
     """The reader's step, built once on the probes. Trials change variables, so it traces once.
 
-    The global batch has `parts` parts of SHARD examples: one for each replica, unless it is given.
+    The global batch has `parts` parts, each as large as a shard: by default, one for each replica.
     """
 
     def __init__(
         self, strategy: tf.distribute.Strategy, subject: _shapes.Subject, parts: int = 0
     ) -> None:
         self.strategy, self.replicas = strategy, strategy.num_replicas_in_sync
-        self.parts = parts or self.replicas
+        self.parts, self.shard = parts or self.replicas, subject.shard
         self.subject, self.size = subject, math.prod(subject.shape)
         # The step's habits, which `_habits` measures.
         self.scale, self.shift = 1.0, 0.0  # the critic sees scale · real + shift
@@ -69,6 +66,7 @@ class Bench:
         self.watched = np.sort(rng.permutation(self.size)[:64])  # coordinates that are recorded
         self.recording = not isinstance(strategy, tf.distribute.TPUStrategy)
         self._records: list[tuple[str, int, np.ndarray]] = []
+        self._calls = 0
         self.variables: list[Any] = []
         self.needs_a_static_size = False
 
@@ -81,7 +79,7 @@ class Bench:
             )
             self.probes = self.generator, self.critic
             self.models = [
-                _probes.as_model(probe, subject.label_shape, norms)
+                _probes.as_model(probe, subject, norms)
                 for probe, norms in zip(self.probes, ((), subject.clipped_norms), strict=True)
             ]
             self._weights = [model.trainable_variables for model in self.models]
@@ -91,7 +89,7 @@ class Bench:
                 probe.record = functools.partial(self._note, probe.name)
                 optimizer.record = functools.partial(self._note, f"{probe.name} update")
             self.made, self._owners = _shapes.make(
-                subject, *self.models, *self._optimizers, SHARD * self.parts
+                subject, *self.models, *self._optimizers, self.shard * self.parts
             )
         self.step = _shapes.adapt(self.made, subject, strategy)
         self._assign = tf.function(self._assign_all, autograph=False)
@@ -101,7 +99,7 @@ class Bench:
 
     def _traced(self) -> Any:
         """For shards of any size if the step allows it, as without drop_remainder."""
-        batches = tf.data.Dataset.from_tensor_slices(self.batch(0.0)).batch(SHARD * self.parts)
+        batches = tf.data.Dataset.from_tensor_slices(self.batch(0.0)).batch(self.shard * self.parts)
         spec = self.strategy.experimental_distribute_dataset(batches).element_spec
         try:
             return tf.function(self.step).get_concrete_function(spec)
@@ -110,21 +108,24 @@ class Bench:
             return tf.function(self.step)
 
     def on_one_replica(self) -> "Bench":
-        """The same step, with the same habits and the same global batch."""
+        """The same step, on the same global batch."""
         alone = Bench(cpu_strategy(1), self.subject, self.parts)
-        alone.scale, alone.shift, alone.period = self.scale, self.shift, self.period
+        alone.scale, alone.shift = self.scale, self.shift
         alone.knobs = dict(self.knobs)
         return alone
 
-    def restart(self) -> None:
-        """Put back the metrics, counters and all else that make_step created."""
+    def restart(self, *, after: int = 0) -> None:
+        """Put back the metrics and all else that make_step created. Counters start at `after`."""
+        if rest := -self._calls % self.period:  # a count that Python keeps cannot be put back
+            self.trial(1, rates=(0, 0), calls=rest)
         for variable, value in zip(self.variables, self._at_the_start, strict=False):
-            variable.assign(value)
+            is_a_counter = np.ndim(value) == 0 and variable.dtype.is_integer
+            variable.assign(value + after if is_a_counter and after else value)
 
     def batch(self, real: Any) -> Any:
         """A global batch, in the step's own units. `real` is one example, or one a part."""
         rows = np.broadcast_to((real - self.shift) / self.scale, (self.parts, self.size))
-        examples = np.repeat(np.float32(rows), SHARD, axis=0).reshape(-1, *self.subject.shape)
+        examples = np.repeat(np.float32(rows), self.shard, axis=0).reshape(-1, *self.subject.shape)
         if (shape := self.subject.label_shape) is None:
             return examples
         classes, size = np.arange(len(examples), dtype=np.int32) % 2, math.prod(shape)
@@ -132,7 +133,7 @@ class Bench:
         return examples, labels.reshape(-1, *shape)
 
     def shards(self, batch: Any, size: int = 0) -> Any:
-        size = size or SHARD * self.parts // self.replicas
+        size = size or self.shard * self.parts // self.replicas
 
         def one(context: Any) -> Any:
             start = context.replica_id_in_sync_group * size
@@ -186,6 +187,7 @@ class Bench:
         with blaming_the_step():
             for _ in range(calls or self.period):
                 results = self.run(shards)
+                self._calls += 1
         generator, critic = (
             -probe.kernel.numpy().astype(float) / (rate or 1) / self.rounds[probe.name]
             for probe, rate in zip(self.probes, settings.get("rates", (RATE, RATE)), strict=True)
@@ -198,7 +200,7 @@ class Bench:
         return sizes / sizes.mean()
 
     def name_factor(self, factor: float) -> str:
-        n, b = self.replicas, SHARD
+        n, b = self.replicas, self.shard
         names = {"b": b, "1/b": 1 / b, "B": n * b, "1/B": 1 / (n * b)}
         names |= {"N²": n * n, "N": n, "1/N": 1 / n}
         return next(

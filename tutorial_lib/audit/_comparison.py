@@ -6,17 +6,18 @@ critic's gradient, and a flat critic adds nothing to the generator's.
 """
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
 
 from tutorial_lib.audit import _logging
-from tutorial_lib.audit._bench import NETWORKS, Bench, close
+from tutorial_lib.audit._bench import RATE, Bench, close
 from tutorial_lib.audit._errors import HIDDEN, LEARNT, LOG
 from tutorial_lib.audit._gradients import FIXES
 from tutorial_lib.report import FAIL, NOT_CHECKED, PASS, Check
 
-_ROUNDING = 2e-4
+_ROUNDING, _LARGE = 2e-4, 1e4
 _EXPECTED = "the same gradient on one replica and on N"
 _REGULARISERS, _WEIGHTS = "the regularisers", "a term in the weights"
 _TERM_FIX = (
@@ -35,6 +36,7 @@ class Gradient:
     """One network's."""
 
     terms: dict[str, np.ndarray]  # when all the shards are alike
+    present: set[str]  # the terms that the loss has; the others are rounding errors
     on_uneven_shards: np.ndarray  # the whole of it
 
     @property
@@ -43,46 +45,55 @@ class Gradient:
 
 
 def measure(bench: Bench, regularised: list[str]) -> dict[str, Gradient]:
+    # So slow that the critic's update cannot change what the generator's is given.
+    trial = functools.partial(bench.trial, rates=(RATE**2, RATE**2))
     real, fake = bench.across + bench.along / 2, bench.across / 3 - bench.along
-    gentle, steep = bench.trial(0.5), bench.trial(3)
-    both, flat = (bench.trial(slope, real=real, fake=fake) for slope in (0.5, 1e-7))
-    terms = {
+    # Large examples on a nearly flat critic, so that no penalty drowns the scores' terms.
+    rest = trial(1 / _LARGE)
+    on_real = trial(1 / _LARGE, real=_LARGE * real)
+    on_fake = trial(1 / _LARGE, fake=_LARGE * fake)
+    penalty = np.concatenate([trial(slope).critic for slope in (0.5, 3)])
+    both, flat = (trial(slope, real=real, fake=fake) for slope in (0.5, 1e-7))
+    # Each term, and what it has to be told from.
+    found: dict[str, dict[str, Any]] = {
         "critic": {
-            "the real scores' term": bench.trial(0.5, real=real).critic - gentle.critic,
-            "the fake scores' term": bench.trial(0.5, fake=fake).critic - gentle.critic,
-            "the penalty": np.concatenate([gentle.critic, steep.critic]),
+            "the real scores' term": (on_real.critic - rest.critic, rest.critic),
+            "the fake scores' term": (on_fake.critic - rest.critic, rest.critic),
+            "the penalty": (penalty, on_real.critic / _LARGE),
         },
         "generator": {
-            "the scores' term": both.generator - flat.generator,
-            "a term without the critic": flat.generator,
+            "the scores' term": (both.generator - flat.generator, flat.generator),
+            "a term without the critic": (flat.generator, both.generator),
         },
     }
-    with_regularisers = bench.trial(0.5, regulariser=1)
+    with_regularisers = trial(1 / _LARGE, regulariser=1)
     # Weights this large would swallow an update, so read what the optimizers are given.
-    light, heavy = (bench.trial(0.5, held=held, rates=(0, 0)) for held in (0, 64))
+    light, heavy = (trial(0.5, held=held, rates=(0, 0)) for held in (0, 64))
     # Real scores that lie far apart, on either side of the fake ones.
     sides = np.resize([3, -0.3, -3, 0.1], (bench.parts, 1))
-    apart = bench.uneven_shards() * bench.across + sides * bench.along
-    bounded, raw = (bench.trial(1, real=apart, bounded=bounded) for bounded in (1, 0))
+    apart = _LARGE * (bench.uneven_shards() * bench.across + sides * bench.along)
+    bounded, raw = (trial(1 / _LARGE, real=apart, bounded=bounded) for bounded in (1, 0))
+
     gradients = {}
-    for name in NETWORKS:
+    for name, pairs in found.items():
         if name in regularised:
-            terms[name][_REGULARISERS] = getattr(with_regularisers, name) - getattr(gentle, name)
-        pull = heavy.updates(name).sum(axis=0) - light.updates(name).sum(axis=0)
-        terms[name][_WEIGHTS] = pull / bench.knobs["gain"]
+            without = getattr(rest, name)
+            pairs[_REGULARISERS] = getattr(with_regularisers, name) - without, without
+        before, after = (each.updates(name).sum(axis=0) for each in (light, heavy))
+        pairs[_WEIGHTS] = after - before, before
+        terms = {term: value for term, (value, _) in pairs.items()}
+        norm = np.linalg.norm
+        present = {
+            term for term, (value, other) in pairs.items() if norm(value) > 1e-4 * norm(other)
+        }
         # Raw scores show more, but they give NaN to a loss that takes them for probabilities.
         uneven = getattr(bounded, name), np.nan_to_num(getattr(raw, name), posinf=0, neginf=0)
-        gradients[name] = Gradient(terms[name], np.concatenate(uneven))
+        gradients[name] = Gradient(terms, present, np.concatenate(uneven))
     return gradients
 
 
-def _present(*gradients: Gradient) -> list[str]:
-    """The terms that the loss has. The others are rounding errors."""
-    present = set()
-    for gradient in gradients:
-        sizes = {name: np.linalg.norm(term) for name, term in gradient.terms.items()}
-        present |= {name for name, size in sizes.items() if size > 1e-4 * max(sizes.values())}
-    return [name for name in gradients[0].terms if name in present]
+def _present(first: Gradient, second: Gradient) -> list[str]:
+    return [name for name in first.terms if name in first.present | second.present]
 
 
 def repeats(first: Gradient, second: Gradient) -> bool:

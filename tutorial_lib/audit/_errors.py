@@ -42,6 +42,9 @@ _UNFIT = {
     r"Method requires being in cross-replica context": _STRATEGY,
     r"Mixing different tf.distribute.Strategy objects": f"{GLOBALS}\n{_STRATEGY}",
     r"not an iterator": _SHAPES,
+    r"[^\n]*evenly divi[^\n]*": (
+        "For the audit, cut the shard into 2 or 3 parts. Its size, b, is in the report's title."
+    ),
     r"[^\n]*(float16|\bhalf\b)[^\n]*": (
         "Cast to the other tensor's dtype, as in tf.cast(real, fake.dtype), and not to a named one."
         " The audit's networks give float32, whatever yours do."
@@ -59,8 +62,9 @@ _KNOWN = {
         "Take that op out of the step: return the value, and print or process it on the host."
     ),
     r"merge_call|synchronization point": (
-        "Keep optimizer updates out of tf.range loops, tf.cond and nested tf.functions: use a "
-        "Python loop, or loop around strategy.run."
+        "Keep optimizer updates, and networks with a synchronised BatchNorm, out of tf.range "
+        "loops, tf.cond and nested tf.functions: use a Python loop, or put the loop or the choice "
+        "around strategy.run."
     ),
     r"has no attribute 'numpy'|symbolic|SymbolicTensor": (
         "The step is traced, so its tensors have no values yet: use TensorFlow ops, not "

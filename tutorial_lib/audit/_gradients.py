@@ -152,7 +152,7 @@ def regularisers(bench: Bench, networks: list[str]) -> tuple[list[str], list[str
         elif abs(times) < 1e-4:
             notes.append(
                 f"The {name} has regularisers, and the step ignores them. To use them, add "
-                f"tf.nn.scale_regularization_loss(sum({name}.losses)) to its loss."
+                f"tf.nn.scale_regularization_loss(sum({name}.losses, 0.0)) to its loss."
             )
         elif not close(times, 1):
             notes.append(f"The {name}'s regularisers count {times:.3g} times in each update.")

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from tutorial_lib.audit._bench import SHARD, Bench, close
+from tutorial_lib.audit._bench import Bench, close
 
 _LONGEST_PERIOD = 32
 _USUAL_SCALES = ((2, -1), (1 / 127.5, -1), (1 / 128, -1), (1 / 255, 0))
@@ -20,7 +20,9 @@ def find_scaling(bench: Bench) -> bool:
         # The real examples are all alike, and they lie beyond any point that is mixed from them.
         rows = [row for _, batch in trial.seen("critic") for row in batch if not np.ptp(row)]
         counts = collections.Counter(float(row[0]) for row in rows)
-        alike = [x for x, count in counts.items() if count >= SHARD * bench.replicas and x != fake]
+        alike = [
+            x for x, count in counts.items() if count >= bench.shard * bench.replicas and x != fake
+        ]
         if not alike:
             return False
         seen.append(max(alike, key=lambda x: abs(x - fake)))
@@ -36,7 +38,8 @@ def find_scaling(bench: Bench) -> bool:
 
 def find_period(bench: Bench) -> None:
     """A lazy penalty, or a generator that waits, makes the step repeat only after some calls."""
-    trials = [bench.trial(2, real=bench.across, calls=1) for _ in range(2 * _LONGEST_PERIOD + 2)]
+    trials = [bench.trial(2, real=bench.across, calls=1) for _ in range(3 * _LONGEST_PERIOD + 2)]
+    del trials[:_LONGEST_PERIOD]  # the first update may hold gradients from earlier trials
     for network in ("critic", "generator"):
         moves = np.array([getattr(trial, network) @ bench.along for trial in trials])
         repeats = (
@@ -45,6 +48,7 @@ def find_period(bench: Bench) -> None:
             if np.abs(moves[period:] - moves[:-period]).max() <= 0.05 * np.abs(moves).max()
         )
         bench.period = math.lcm(bench.period, next(repeats, 1))
+    bench.restart()  # so that each trial begins a period
 
 
 def count_rounds(bench: Bench, mixed_batches: float) -> None:

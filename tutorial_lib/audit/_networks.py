@@ -34,6 +34,13 @@ class Network:
                 "label_shape."
             ) from error
         self.gives = tuple(tf.nest.flatten(outputs)[0].shape[1:])
+        self.outputs = tf.nest.map_structure(lambda output: np.zeros(output.shape[1:]), outputs)
+        self.is_synchronised = any(
+            isinstance(layer, keras.layers.BatchNormalization)
+            and layer.synchronized
+            and layer.trainable
+            for layer in _all_layers(model)
+        )
         self.has_regularisers = bool(losses)
 
     def __call__(
@@ -48,7 +55,7 @@ class Network:
     def _call(self, x: tf.Tensor, weights: Any, state: Any, training: bool) -> Any:
         shape = self._label_shape
         if shape is not None:
-            labels = np.zeros([x.shape[0], *shape], np.float32)
+            labels = np.zeros([x.shape[0], *shape], np.int32 if np.prod(shape) == 1 else np.float32)
             if shape and shape[-1] > 1:  # one-hot: with all zeros, a critic may pick no score
                 labels[..., 0] = 1
             x = [x, tf.constant(labels)]

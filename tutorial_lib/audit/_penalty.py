@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from tutorial_lib.audit._bench import RATE, SHARD, TOLERANCE, Bench, close
+from tutorial_lib.audit._bench import RATE, TOLERANCE, Bench, close
 from tutorial_lib.audit._errors import LEARNT
 from tutorial_lib.audit._gradients import Terms
 from tutorial_lib.audit._networks import Network, unconstrained
@@ -119,9 +119,9 @@ def _fit(bench: Bench, pulls: np.ndarray) -> Penalty:
     patch_fix = "Average each example's patches into one score, for the loss and the penalty alike."
     patches = math.prod(bench.subject.score_shape)
     causes = [
-        (SHARD**-0.5, "one norm is taken over the whole shard", _NORM_FIX),
-        (SHARD, "it is taken on the mean score", mean_fix),
-        (SHARD * bench.replicas, "it is taken on the reduced loss", mean_fix),
+        (bench.shard**-0.5, "one norm is taken over the whole shard", _NORM_FIX),
+        (bench.shard, "it is taken on the mean score", mean_fix),
+        (bench.shard * bench.replicas, "it is taken on the reduced loss", mean_fix),
         (bench.size**0.5, "the squares are averaged, not summed", _NORM_FIX),
         (patches, "it is taken on the patches' mean, and the loss on their sum", patch_fix),
         (1 / patches, "it is taken on the patches' sum, and the loss on their mean", patch_fix),

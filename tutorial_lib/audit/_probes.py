@@ -13,6 +13,7 @@ import keras
 import tensorflow as tf
 
 from tutorial_lib.audit import _errors
+from tutorial_lib.audit._shapes import Subject
 
 KNOBS = {
     "curvature": 0,
@@ -94,11 +95,12 @@ class Generator(Probe):
         return self.fixed + kernel + bias * noise[:, :1]
 
 
-def as_model(probe: Probe, label_shape: Any, norms: tuple[type, ...]) -> keras.Model:
+def as_model(probe: Probe, subject: Subject, norms: tuple[type, ...]) -> keras.Model:
     """A functional model, which takes labels of any shape and names the cause of a misfit.
 
     It holds a layer of each type in `norms`. They do nothing, but a step must clip their weights.
     """
+    label_shape = subject.label_shape
     shapes = [probe.takes] if label_shape is None else [probe.takes, label_shape]
     inputs = [keras.Input(shape) for shape in shapes]
     structure = inputs if len(inputs) > 1 else inputs[0]
@@ -118,10 +120,27 @@ def as_model(probe: Probe, label_shape: Any, norms: tuple[type, ...]) -> keras.M
         ):
             raise _errors.wrong_size(probe.name, probe.takes, length)
         probe.ran_in_training_mode |= tf.is_tensor(training) or bool(training)
-        return probe(parts[0]) + sum(0 * tf.reduce_sum(weight) for weight in idle)
+        result = probe(parts[0]) + sum(0 * tf.reduce_sum(weight) for weight in idle)
+        context = tf.distribute.get_replica_context()
+        if probe.name in subject.synchronised and training is True and context is not None:
+            # Like the real layer's all-reduce, this one cannot stand in a tf.cond or a loop.
+            result += 0 * tf.stop_gradient(context.all_reduce("SUM", tf.constant(0.0)))
+        if probe.name == "critic" and subject.outputs is not None:
+            return _like(subject.outputs, result)
+        return result
 
     model.call, model.input_spec = tf.autograph.experimental.do_not_convert(call), None
     return model
+
+
+def _like(outputs: Any, scores: tf.Tensor) -> Any:
+    """The scores, and then unequal fractions of them in place of each other output."""
+    score = tf.reshape(scores, [-1, math.prod(scores.shape[1:])])[:, :1]
+    others = [
+        tf.reshape(score * tf.linspace(1.0, 0.1, other.size), [-1, *other.shape])
+        for other in tf.nest.flatten(outputs)[1:]
+    ]
+    return tf.nest.pack_sequence_as(outputs, [scores, *others])
 
 
 class Optimizer(keras.optimizers.SGD):

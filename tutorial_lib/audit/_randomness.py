@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from scipy.stats import ks_2samp, kstest
 
-from tutorial_lib.audit._bench import SHARD, Bench
+from tutorial_lib.audit._bench import Bench
 from tutorial_lib.audit._errors import LEARNT
 from tutorial_lib.audit._penalty import Penalty
 from tutorial_lib.report import FAIL, NOT_CHECKED, PASS, Check
@@ -42,7 +42,7 @@ def observe(bench: Bench) -> Draws:
     fake, real = rng.uniform(-0.9, -0.5, bench.size), rng.uniform(0.5, 0.9, bench.size)
     noise, mixes, ends_among_mixes = [], [], False
     # Enough points to test their distribution, and whole periods.
-    periods = max(2, max(8, 2_400 // (SHARD * bench.replicas)) // bench.period)
+    periods = max(2, max(8, 2_400 // (bench.shard * bench.replicas)) // bench.period)
     intact = np.zeros((periods, bench.replicas, 2), int)  # fake and real examples that it saw
     uses: dict[tuple[int, int], list[np.ndarray]] = {}
     for step in range(periods * bench.period):
@@ -64,7 +64,7 @@ def observe(bench: Bench) -> Draws:
             if len(between := way[~is_fake & ~is_real]):
                 mixes.append((step, replica, between))
     rows = sum(len(mix) for *_, mix in mixes)
-    batches = rows / (periods * SHARD * bench.replicas)
+    batches = rows / (periods * bench.shard * bench.replicas)
     altered = any(np.ptp(m, axis=1).max() > _ROUNDING or m.max() > 1.1 for *_, m in mixes)
     augmented = not intact.all() or (altered and np.ptp(intact, axis=(0, 1)).any())
     by_use = [np.concatenate(values) for values in uses.values()]

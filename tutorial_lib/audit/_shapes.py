@@ -23,6 +23,11 @@ class Subject:
     calls_run: bool
     score_shape: tuple[int, ...] = (1,)
     clipped_norms: tuple[type, ...] = ()  # the kinds of normalisation in a critic that is clipped
+    synchronised: tuple[str, ...] = ()  # the networks that hold a synchronised BatchNorm
+    outputs: Any = None  # one example of a critic's outputs, if the probe is to have several
+    # Examples on each replica. No power or root of a replica count equals it, so a factor of b is
+    # never mistaken for one of N; and a step can cut it into 2, 3 or 5 parts.
+    shard: int = 30
 
 
 def make(subject: Subject, *arguments: Any) -> tuple[Any, list[Any]]:

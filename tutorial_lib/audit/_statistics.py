@@ -49,7 +49,9 @@ def _problem(network: Network, training: bool) -> str:
     ]
     if by_shard:
         return f"has BatchNorm that takes each shard's own statistics ({', '.join(by_shard[:3])})"
-    if _reach(network, 1, training) > _EXAMPLES // 2 >= _reach(network, 2, training):
+    # In training mode, a synchronised BatchNorm reaches every example, and would hide such a layer.
+    mode = training and not network.is_synchronised
+    if _reach(network, 1, mode) > _EXAMPLES // 2 >= _reach(network, 2, mode):
         return "has a layer that mixes all the examples of a shard, and none from other shards"
     return ""
 

@@ -108,7 +108,7 @@ class StepAudit(Audit):
         problems, notes = _gradients.regularisers(bench, regularised)
         self._notes += notes
         if problems:
-            fix = "Add tf.nn.scale_regularization_loss(sum(model.losses)) to the replica's share."
+            fix = "Add tf.nn.scale_regularization_loss(sum(model.losses, 0.0)) to the share."
             scale = self._found["loss_scale"]
             measured, fix = "; ".join([scale.measured, *problems]), f"{scale.fix} {fix}".strip()
             self._found["loss_scale"] = Check(
