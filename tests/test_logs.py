@@ -262,3 +262,22 @@ def test_json_lines_are_read_by_the_call_that_the_refusal_gives(tmp_path):
 
 def test_the_result_says_which_losses_its_rules_are_for():
     assert "for Wasserstein losses" in str(diagnose({"d_loss": FALLING}))
+
+
+def test_a_column_that_begins_late_does_not_hide_a_nan():
+    late = np.where(STEPS >= 60, 0.99, np.nan)
+    table = pd.DataFrame({"d_loss": np.where(STEPS < 70, FALLING, np.nan), "ema_decay": late})
+    assert found(table) == ["non_finite"]
+
+
+def test_stacked_quantities_are_refused_with_the_call_that_parts_them():
+    wide = pd.DataFrame({"step": STEPS, "d_loss": EXPLODING, "g_loss": GROWING})
+    table = wide.melt("step", var_name="tag")
+    with pytest.raises(ValueError, match="one series for each 'tag'") as refusal:
+        diagnose(table, columns={"critic_loss": "value"})
+    assert found(eval(str(refusal.value).rpartition("pass ")[2].rstrip("."))) == ["diverging"]
+
+
+def test_a_series_and_a_numbered_column_are_read():
+    assert found(pd.Series(EXPLODING, name="d_loss")) == ["diverging"]
+    assert diagnose(pd.DataFrame(EXPLODING), columns={"critic_loss": 0})[0].name == "diverging"

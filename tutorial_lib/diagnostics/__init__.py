@@ -64,7 +64,8 @@ def diagnose(history: Any, columns: Mapping[str, str] | None = None) -> Diagnosi
     """
     if not isinstance(columns, Mapping | None):
         raise TypeError(f"columns must be a dict from our names to yours, {HOW_TO_NAME}.")
-    log, diagnosis = Columns(history, columns or {}), Diagnosis()
+    named = {ours: str(theirs) for ours, theirs in (columns or {}).items()}
+    log, diagnosis = Columns(history, named), Diagnosis()
     diagnosis.used, diagnosis.unused = log.used, log.unused
     for name, (check, causes, next_experiment) in RULES.items():
         try:

@@ -1,7 +1,7 @@
 """A training log as the rules see it: a series of numbers for each measure that it has."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from tutorial_lib.diagnostics import _names, _order, _reading
 from tutorial_lib.diagnostics._reading import Column
 
 MIN_ROWS = 10  # fewer show no trend
+_MOST_CLOSING_ROWS = 5
 
 
 class MissingError(Exception):
@@ -38,6 +39,7 @@ class Columns:
                 f"{_names.HOW_TO_NAME}. Our names are {', '.join(_names.MEASURES)}. In a file, "
                 "the names go in the first line."
             )
+        _require_one_series(measures.values(), counters, others)
         self._closing_rows = _closing_rows(others)
         self.blank = {name: self._blanks(name, column) for name, column in measures.items()}
 
@@ -87,7 +89,32 @@ def _closing_rows(others: list[Column]) -> int:
         if all(cell is None for cell in row):
             break
         count += 1
-    return count
+    return count if count <= _MOST_CLOSING_ROWS else 0  # else it is a column that began late
+
+
+def _require_one_series(
+    measures: Iterable[Column], counters: list[Column], others: list[Column]
+) -> None:
+    """Refuse a log that stacks several runs or quantities, with a column of text to tell which."""
+    for column in measures:
+        if not counters or any(len(c.cells) != len(column.cells) for c in counters):
+            continue
+        rows = [row for row, cell in enumerate(column.cells) if cell is not None]
+        times = [tuple(str(counter.cells[row]) for counter in counters) for row in rows]
+        if len(set(times)) > 0.75 * len(times):
+            continue
+        for other in (c for c in others if len(c.cells) == len(column.cells)):
+            labels = [other.cells[row] for row in rows]
+            is_text = all(isinstance(label, str) and not _is_number(label) for label in labels)
+            if not is_text or not 1 < len(set(labels)) <= len(rows) / MIN_ROWS:
+                continue
+            if len(set(zip(times, labels, strict=True))) == len(rows):
+                raise ValueError(
+                    f"Column {column.name!r} holds one series for each {other.name!r}, such as "
+                    f"{labels[0]!r}. Pass the rows of one run; or, if those name the quantities, "
+                    f"pass table.pivot(index={counters[0].name!r}, columns={other.name!r}, "
+                    f"values={column.name!r})."
+                )
 
 
 def _numbers(column: Column) -> np.ndarray:

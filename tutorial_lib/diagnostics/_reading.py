@@ -32,8 +32,8 @@ def read(log: Any, is_known: Callable[[str], bool]) -> list[Column]:
         table = _csv.read(Path(log).expanduser(), is_known)
         lines = list(table.index)
         return [Column(str(name), _cells(cells), lines, True) for name, cells in table.items()]
-    if isinstance(log, pd.DataFrame):
-        log = _from_frame(log)
+    if isinstance(log, pd.DataFrame | pd.Series):
+        log = _from_frame(pd.DataFrame(log))
     elif isinstance(log, list | tuple) and all(isinstance(row, Mapping) for row in log):
         names = dict.fromkeys(name for row in log for name in row)
         log = {name: [row.get(name) for row in log] for name in names}

@@ -136,6 +136,8 @@ def _weak_critic(log: Columns) -> str:
         distance > early / 2 and phases(log.values("distance_bound"))[2].min() > distance / 3 > 0
     )
     if seen < 0.15 * distance and (stalled or _misshapen(log)):
+        if gap < 0:
+            return f"W is at least {distance:.3g}, but the gap is negative: {gap:.3g}."
         return f"W is at least {distance:.3g}, but the critic sees only {seen:.2g} (gap / slope)."
     return ""
 
