@@ -13,8 +13,9 @@ NBVAL := --nbval-lax --nbval-current-env
 
 .PHONY: lessons lint check test test-all test-extras test-torch test-colab test-book notebooks book colab tpu-compile tpu-rehearsal bench test-browser
 
+# tools/jupyter has JupyterLab save a panel with its notebook. It would otherwise reopen as an error.
 lessons: .venv/ready ## Open the first lesson in JupyterLab
-	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(JUPYTER_FLAGS) \
+	JUPYTER_CONFIG_PATH="$(CURDIR)/tools/jupyter" $(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(JUPYTER_FLAGS) \
 		--ServerApp.root_dir=. notebooks/00_what_runs_where.ipynb
 
 lint: .venv/ready

@@ -22,10 +22,10 @@
 #
 # A TPU (tensor processing unit) is Google's chip for neural networks. A TPU machine has one or more **cores**, each a processor with
 # memory of its own. To use several cores, TensorFlow runs one copy of your training step on each, and each copy sees only
-# part of the batch. After this lesson you can say what each copy sees and what the copies share. You will also have trained a WGAN-GP, and seen one
-# line of code ruin it without an error.
+# part of the batch. After this lesson you can say what each copy sees and what the copies share. You will also have trained a WGAN-GP, and seen how
+# a port to several cores can go wrong without an error.
 #
-# You need to know Keras and what a GAN is. Allow 35 minutes; the cells compute for about two.
+# You need to know Keras and what a GAN is. Allow 50 minutes; the cells compute for about two.
 #
 # The saved outputs in these lessons come from a CPU. No lesson has been run on a TPU or in Colab. The folded cell
 # below finds out what you have, and tells you. On Colab it may ask you to upload the project's ZIP file,
@@ -44,7 +44,7 @@ LIBRARY = ""  # the project's address, if `make colab REPO=owner/name` has writt
 ROUTE = "auto"  # to the TPU; or "tensorflow", "jax", "cpu"
 
 
-def _library(mark="tutorial_lib/serves/lessons-0.4.txt"):  # an older library lacks this file
+def _library(mark="tutorial_lib/serves/lessons-0.5.txt"):  # an older library lacks this file
     newest_first = sorted(Path.cwd().iterdir(), key=lambda path: -path.lstat().st_mtime)
     for place in [*map(Path, sys.path), Path.cwd(), *Path.cwd().parents, *newest_first]:
         if os.path.isfile(place / mark):
@@ -218,7 +218,7 @@ def learn_the_ring(steps=2000, learning_rate=0.005, critic_steps=5, seed=0):
 widgets.show(learn_the_ring())
 
 # %% [markdown]
-# The gap rises at first, while the critic learns to tell fakes from real points. It then falls as the fakes improve, because the critic can no longer tell them apart.
+# The gap rises at first, while the critic learns to tell fakes from real points. It then falls as the fakes improve, because the critic can no longer tell them apart. The critic's loss is mostly minus the gap, so in a healthy run that loss *rises* towards 0.
 #
 # A sample counts as on a cluster if it lies within 0.15 of the centre, and a cluster counts as found if
 # it has at least 5% of the samples. The few points between clusters will never quite go: the generator
@@ -226,44 +226,88 @@ widgets.show(learn_the_ring())
 #
 # ## What is at stake
 #
-# Here is the critic's loss, and the same loss as people often write it. `gaps` holds a real score less a fake score for each example of the shard, and `penalties` holds each example's penalty, which is multiplied by `gp_weight`.
-# The critic wants a wide gap, so the loss subtracts it. In the second version the penalty is
-# averaged with `tf.reduce_mean`, where it should have been a share.
+# The critic's loss has two terms. `gaps` holds a real score less a fake score for each example of the shard, and `penalties` holds each example's penalty. The penalty's weight is `gp_weight`, which papers call λ.
+# The critic wants a wide gap, so the loss subtracts it. There are three ways to turn these terms into one number.
+#
+# 1. **Means throughout.** Every term is a `tf.reduce_mean`. This is how people first write it, and on one device it is right.
+# 2. **Half ported.** The losses have been changed to shares, as TensorFlow's guide says. But the penalty comes from a helper function, and that has kept its mean.
+# 3. **Shares throughout.** This is right on any number of replicas.
+#
+# Here is how the second differs from the third.
 
 # %%
 source.diff(losses.critic_loss, faults.mean_penalty)
 
 # %% [markdown]
-# On one replica the two versions are the same function, because the shard is the whole batch. We now train the second version on one replica and on eight. As a control, we train the right version on eight.
-# All three runs have the same data and the same starting weights. Our first run had a `gp_weight` of 0.1, and these have 5, which is half the WGAN-GP paper's. Compare the samples first, and then look for the trouble in the logged loss.
+# On one replica all three are the same function, because the shard is the whole batch. We now train that function on one replica, and each version on eight, from the same data and the same starting weights.
+# **We have chosen the settings to make the fault visible:** λ is 5, where our first run had 0.1, and the run is only 1,200 steps long.
+#
+# **Predict.** The first version has a mean in every term, and the second in only one. Which does worse on eight replicas?
+#
+# <details><summary>Answer</summary>
+#
+# The second, by far. Look at the pictures, and then read on for the reason.
+#
+# </details>
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["readme"]
-# @title Train the mistake on one replica and on eight, and the right loss on eight
-heavier, mistake = config.replace(gp_weight=5, steps=1200), faults.keywords("mean_penalty")
+# @title Train on one replica, and each of the three versions on eight
+heavier = config.replace(gp_weight=5, steps=1200)
 runs = {
-    "mean, 1 replica": Trainer(cpu_strategy(1), heavier, ring, **mistake),
-    "mean, 8 replicas": Trainer(cpu_strategy(8), heavier, ring, **mistake),
-    "share, 8 replicas": Trainer(cpu_strategy(8), heavier, ring),
+    "1 replica, any version": Trainer(cpu_strategy(1), heavier, ring),
+    "8 replicas, means throughout": Trainer(
+        cpu_strategy(8), heavier, ring, **faults.keywords("replica_mean")
+    ),
+    "8 replicas, half ported": Trainer(
+        cpu_strategy(8), heavier, ring, **faults.keywords("mean_penalty")
+    ),
+    "8 replicas, shares throughout": Trainer(cpu_strategy(8), heavier, ring),
 }
-title = "One tf.reduce_mean: the code that learns the ring on one replica fails on eight"
-fig, (*pictures, chart) = plots.figure(title, 4, height=3.3)
-styles = plots.REFERENCE, plots.WRONG[0], plots.RIGHT
-for axes, (name, run), style in zip(pictures, runs.items(), styles, strict=True):
-    history, fake = run.run(progress=False), run.sample(2000)
+
+
+def train_and_draw(axes, name, run):
+    run.run(progress=False)
+    fake = run.sample(2000)
     plots.samples(axes, ring, fake)
     on_target = quality.mode_coverage(fake, data.centres("8gaussians")).on_target
     axes.set_title(f"{name}\n{on_target:.0%} on a cluster", fontsize=10)
-    chart.plot(history["step"], history["critic_loss"], label=name, **style)
-chart.set(xlabel="step", ylabel="critic's loss, as logged")
-chart.legend(fontsize="x-small")
+    return on_target
+
+
+title = "Adam hides means throughout, but not a mean in the penalty alone (λ = 5, two-sided penalty, 1,200 steps)"
+fig, row = plots.figure(title, 4, height=3.3, sharey=True)
+outcomes = [train_and_draw(axes, *run) for axes, run in zip(row, runs.items(), strict=True)]
 widgets.show(fig)
 
 # %% [markdown]
-# There was no error and no NaN. With the mean on eight replicas, the loss falls, with the bumps that are usual for a GAN. Without the other runs beside it, that log is easy to take for progress, and yet the samples are ruined. With a lucky seed, or many more steps, they are only blurred. The log's one warning is that the loss stays above zero, whereas the healthy losses dip below zero.
+# None of these runs raised an error. The last picture is the control: it shows that eight replicas can learn the ring as well as one.
 #
-# The control shows that the replicas are not to blame. The cause is the mean. The all-reduce sums what the replicas give it, and each of the eight gave a whole mean in place of its share. So the penalty counted eight times, as if `gp_weight` were 40.
-# How much that matters depends on where you start: eight times the 0.1 of our first run still learns the ring. So the mistake can lie unseen for a long time.
-# [Lesson 02](02_loss_aggregation.ipynb) shows how to avoid it, and [lesson 08](08_audit_your_step.ipynb) how to find it in your own code.
+# **With means throughout,** each of the eight replicas gives the all-reduce a whole mean in place of its share, so the gradient is eight times too large. But every term grows alike, and the Adam optimizer divides each gradient by its own recent size.
+# The factor cancels, and the ring is learnt. The mistake is still there, and plain SGD would show it.
+#
+# **Half ported,** the gap counts once and the penalty eight times. No optimizer can undo that, because it is a different loss: the right one, with λ = 40 in place of 5.
+#
+# Whether a λ that is eight times too large does harm depends on where you start, and on the kind of penalty. Ours is the usual **two-sided** one, which charges the critic for being too flat as well as too steep. A **one-sided** penalty charges only for being too steep.
+# The half-ported loss on eight replicas is the right loss with eight times the λ, so we can try other cases quickly on one replica.
+
+# %% cellView="form" jupyter={"source_hidden": true}
+# @title Train with eight times the weight, in two other settings
+cases = {
+    "λ = 8 × 0.1, two-sided": {"gp_weight": 8 * 0.1},
+    "λ = 8 × 5, one-sided": {"gp_weight": 8 * 5, "constraint": "one_sided"},
+}
+alone = runs["1 replica, any version"]
+fig, row = plots.figure(
+    "With a small λ, or a one-sided penalty, the same fault does no harm here", 2
+)
+for axes, (name, changes) in zip(row, cases.items(), strict=True):
+    alone.reset(heavier.replace(**changes))
+    outcomes.append(train_and_draw(axes, name, alone))
+widgets.show(fig)
+
+# %% [markdown]
+# So the fault is not sure to ruin a run. What it always does is change λ without telling you, so that settings which you tuned on one machine mean something else on the next.
+# The pictures show one seed, and the project's tests find the same outcomes on five. [Lesson 02](02_loss_aggregation.ipynb) shows how to avoid the fault, and [lesson 08](08_audit_your_step.ipynb) how to find it in your own code.
 #
 # ## Explore
 #
@@ -303,10 +347,13 @@ panel
 # ## Exercise
 #
 # Do the strategy's first job yourself. Given a global batch, return the shard that one replica sees.
-# The batch always divides evenly, and `//` divides to a whole number.
+# The batch always divides evenly, and `//` divides to a whole number. Leave the cell's first and last lines in place. The first forgets any earlier answer, and the last checks this one.
 
 
 # %% tags=["exercise"]
+my_shard = None  # forget any earlier answer
+
+
 def my_shard(global_batch, replica, replicas):
     raise NotImplementedError
 
@@ -329,8 +376,16 @@ passed = exercises.check("shard", my_shard)
 #
 # The saved outputs are from CPU replicas. What follows is documented or expected; we have not measured it on a TPU.
 #
-# **The chip.** Colab's TPU runtime has one core, and Kaggle's has eight. Each core runs one replica. With one core a shard is the whole batch, so a mistake like the
-# one above stays hidden until the code moves to a larger machine. That is why the lessons compare replica counts on logical CPUs, whatever else you have. The numbers below are for one model of the chip, the TPU v5e.
+# **The chip.** Colab's TPU runtime has one core, and Kaggle's has eight. Each core runs one replica. With one core a shard is the whole batch, so the
+# half-ported loss stays hidden until the code moves to a larger machine. That is why the lessons compare replica counts on logical CPUs, whatever else you have.
+#
+# The picture is a sketch of a machine with eight cores. Follow the orange arrows: the all-reduce runs between the cores, and the host takes no part in it.
+
+# %%
+widgets.show(plots.board_diagram())
+
+# %% [markdown]
+# The numbers below are for one model of the chip, the TPU v5e.
 #
 # - Nearly all of a core's speed, about $2 \times 10^{14}$ floating-point operations a second, is in its **matrix units**. Each multiplies by a block of 128 × 128 weights at a time.
 # - A smaller matrix is **padded** with zeros to fill the block. Our layers of 64 × 64 weights would use a quarter of it.
@@ -338,15 +393,15 @@ passed = exercises.check("shard", my_shard)
 # - Each core has 16 GB of **memory**, which must hold a whole copy of both networks and their optimizers. With mirrored weights, more cores allow a larger batch, but not a larger model.
 # - Neighbouring chips are joined by links that carry about $5 \times 10^{10}$ bytes a second. An all-reduce sends about twice the size of the gradients through each chip's link.
 #
-# **Work it out.** A critic has a million float32 weights, of 4 bytes each, and trains on eight cores. Training takes about 6 operations each time that a weight meets an example, and each shard has 128 examples.
-# Which takes longer, the arithmetic or the all-reduce?
+# **Work it out.** A critic has a million float32 weights, of 4 bytes each, and trains on eight cores. Each shard has 128 examples. In one update of the critic, each weight takes about 24 operations for each example: 6 for the real one, 6 for the fake, and 12 for the penalty.
+# Which takes longer in that update, the arithmetic or the all-reduce?
 #
 # <details><summary>Answer</summary>
 #
 # The all-reduce sends 8 million bytes, which takes $8 \times 10^6 / (5 \times 10^{10})$ seconds, or 160 microseconds. In dense layers each weight meets each example once, so the arithmetic takes
-# $6 \times 10^6 \times 128 / (2 \times 10^{14})$ seconds, or about 4 microseconds. The cores would mostly wait. One core needs no all-reduce, and would do all eight shards in about 30 microseconds, so eight would be five times slower than one.
+# $24 \times 10^6 \times 128 / (2 \times 10^{14})$ seconds, or about 15 microseconds. The cores would mostly wait. One core needs no all-reduce, and would do all eight shards in about 120 microseconds. These estimates are rough, but they suggest that eight cores would gain little or nothing here.
 #
-# In a convolution over 32 × 32 pixels, each weight meets each example about 1,000 times. The arithmetic then takes 4 milliseconds, and the all-reduce hardly matters. Several cores pay when each has plenty to do.
+# In a convolution over 32 × 32 pixels, each weight meets each example about 1,000 times. The arithmetic then takes 15 milliseconds, and the all-reduce hardly matters. Several cores pay when each has plenty to do.
 #
 # </details><br>
 #

@@ -24,7 +24,7 @@
 # move to become real. After this lesson you can work out that distance by hand, say how a network can
 # estimate it, and explain what weight clipping and the gradient penalty are both for.
 #
-# Allow 40 minutes; the cells compute for about half a minute. Nothing here needs more than one replica,
+# Allow 50 minutes; the cells compute for about half a minute. Nothing here needs more than one replica,
 # and the saved outputs come from a CPU.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]
@@ -40,7 +40,7 @@ LIBRARY = ""  # the project's address, if `make colab REPO=owner/name` has writt
 ROUTE = "auto"  # to the TPU; or "tensorflow", "jax", "cpu"
 
 
-def _library(mark="tutorial_lib/serves/lessons-0.4.txt"):  # an older library lacks this file
+def _library(mark="tutorial_lib/serves/lessons-0.5.txt"):  # an older library lacks this file
     newest_first = sorted(Path.cwd().iterdir(), key=lambda path: -path.lstat().st_mtime)
     for place in [*map(Path, sys.path), Path.cwd(), *Path.cwd().parents, *newest_first]:
         if os.path.isfile(place / mark):
@@ -163,7 +163,7 @@ def best_critic(real, fake):
 #
 # You might expect a better discriminator to be a better teacher. We train three GANs on the ring of lesson 00, with the same networks and optimizer.
 # The first two have the ordinary GAN's losses, and differ only in how many updates the discriminator gets for each of the generator's. The third is a WGAN-GP.
-# A GAN's result depends on its luck, so each runs on three seeds. Count the clusters that have samples on them.
+# A GAN's result depends on its luck, so each runs on three seeds. The number beside each cluster is the part of the samples that lie on it. It would be about 12% for a perfect generator, and it is orange if the cluster is missed.
 
 
 # %% cellView="form" jupyter={"source_hidden": true}
@@ -185,6 +185,15 @@ def non_saturating_step(gan, noise):
         return losses.global_mean(tf.nn.softplus(-scores), size)
 
     return steps.generator_step(gan, noise, generator_loss=loss)
+
+
+def label_clusters(axes, fakes):
+    """A collapsed generator's samples hide behind one dot, so write each cluster's part of them."""
+    centres = data.centres("8gaussians")
+    for centre, part in zip(centres, np.mean(cdist(fakes, centres) < 0.15, axis=0), strict=True):
+        colour = BLUE if part >= 0.05 else plots.WRONG[0]["color"]
+        axes.text(*(1.3 * centre), f"{part:.0%}", color=colour, ha="center", va="center")
+    axes.legend(loc="center", fontsize="small")
 
 
 ring, config = data.load("8gaussians"), Config.for_data("8gaussians").replace(steps=800)
@@ -209,6 +218,7 @@ for axes, (name, (run, updates)) in zip(row, contestants.items(), strict=True):
         )
         if seed == 0:
             plots.samples(axes, ring, run.sample(1000))
+            label_clusters(axes, run.sample(1000))
     axes.set_title(f"{name}\nclusters, by seed: {clusters[name]}", fontsize=10)
 widgets.show(fig)
 
@@ -421,6 +431,9 @@ panel
 
 
 # %% tags=["exercise"]
+my_distance = None  # forget any earlier answer
+
+
 def my_distance(fake, real):
     raise NotImplementedError
 

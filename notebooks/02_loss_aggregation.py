@@ -24,7 +24,7 @@
 # loss for any number of replicas, log it correctly, and tell which scaling mistakes change training and
 # which ones Adam hides.
 #
-# Allow 35 minutes; the cells compute for under one. As in [lesson 00](00_what_runs_where.ipynb), $N$
+# Allow 50 minutes; the cells compute for under one. As in [lesson 00](00_what_runs_where.ipynb), $N$
 # replicas share a global batch of $B$ examples, $b = B/N$ each. The saved outputs come from a CPU.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]
@@ -40,7 +40,7 @@ LIBRARY = ""  # the project's address, if `make colab REPO=owner/name` has writt
 ROUTE = "auto"  # to the TPU; or "tensorflow", "jax", "cpu"
 
 
-def _library(mark="tutorial_lib/serves/lessons-0.4.txt"):  # an older library lacks this file
+def _library(mark="tutorial_lib/serves/lessons-0.5.txt"):  # an older library lacks this file
     newest_first = sorted(Path.cwd().iterdir(), key=lambda path: -path.lstat().st_mtime)
     for place in [*map(Path, sys.path), Path.cwd(), *Path.cwd().parents, *newest_first]:
         if os.path.isfile(place / mark):
@@ -85,6 +85,8 @@ from tutorial_lib import exercises, faults, losses, plots, source, widgets
 from tutorial_lib.config import Config
 from tutorial_lib.runtime import cpu_strategy
 from tutorial_lib.training import Trainer
+
+cpu_strategy(8)  # before the first tensor, it splits the CPU into devices
 
 
 def shards_of(strategy, x):
@@ -151,6 +153,32 @@ print(f"with tf.reduce_mean: {on_one} on one replica, {on_eight} on eight")
 # By hand, take the shards (1, 2) and (3, 4), whose true gradient is 2.5. Here $B$ is 4. Dividing each shard's sum by $B$ gives 3/4 + 7/4 = 2.5.
 # Taking each shard's mean gives 1.5 + 3.5 = 5. Dividing those means by $B$ gives 5/4.
 #
+# **Exercise.** The optimizer's sum is an all-reduce, and you can write one in NumPy. `values` is a list with one array for each replica, such as its gradient.
+# Return a list of the same length, with what each replica holds after the all-reduce. Leave the arrays that you are given unchanged.
+
+# %% tags=["exercise"]
+my_all_reduce = None  # forget any earlier answer
+
+
+def my_all_reduce(values):
+    raise NotImplementedError
+
+
+passed = exercises.check("all_reduce", my_all_reduce)
+
+# %% [markdown]
+# <details><summary>Solution</summary>
+#
+# ```python
+# def my_all_reduce(values):
+#     total = np.sum(values, axis=0)
+#     return [total.copy() for _ in values]
+# ```
+#
+# Nothing here divides by the number of replicas, or knows the size of the batch. So any division has to be done before, in your loss. And since every replica gets the same sum, their weights stay equal.
+#
+# </details><br>
+#
 # Here is the right reduction, and the two wrong ones as changes to it. The library's `faults` module holds such deliberately wrong versions.
 
 # %%
@@ -182,7 +210,7 @@ widgets.show(fig)
 
 
 # %% [markdown]
-# TensorFlow has a function for sum / $B$, and it is the one that you will see in its guides. Give it one loss for each example, and the global batch size.
+# TensorFlow has a function for sum / $B$, and it is the one that you will see in its guides. Give it one loss for each example, and the global batch size by name, since its second argument is something else.
 
 
 # %%
@@ -195,7 +223,7 @@ print("on 1, 4 and 8 replicas:", [applied_gradient(official, n, x) for n in (1, 
 
 # %% [markdown]
 # One kind of term belongs to no example. A layer's `kernel_regularizer` depends on the weights alone, and Keras collects such terms in `model.losses`.
-# Every replica computes the whole term, so its share is $1/N$ of it. `tf.nn.scale_regularization_loss(sum(model.losses))` gives that share.
+# Every replica computes the whole term, so its share is $1/N$ of it. `tf.nn.scale_regularization_loss(sum(model.losses, 0.0))` gives that share. The `0.0` keeps the result in float32 when the model has no regularisers.
 #
 # ## "Multiply by `num_replicas_in_sync` before updating the metric"
 #
@@ -285,7 +313,7 @@ widgets.show(compare(optimizer="sgd"))
 widgets.show(compare(optimizer="adam"))
 
 # %% [markdown]
-# SGD takes steps that are eight times too large, so it overshoots and swings before it settles. Adam follows the true path. The mistake stays hidden until you switch to SGD, clip gradients, or add
+# SGD takes steps that are eight times too large, so it overshoots and swings before it settles. Adam follows the true path. That is why means throughout did no harm in lesson 00. The mistake stays hidden until you switch to SGD, clip gradients, or add
 # a term that is scaled differently.
 #
 # ## Explore
@@ -315,7 +343,7 @@ panel
 # ## The mistake that Adam cannot hide
 #
 # The critic's loss has two terms, the gap and the penalty with its weight $\lambda$. Suppose you scale the gap with care, and then add a penalty from a
-# helper that ends in `reduce_mean`. This is the mistake that ruined the ring in lesson 00.
+# helper that ends in `reduce_mean`. This is the half-ported loss of lesson 00.
 
 # %%
 source.diff(losses.critic_loss, faults.mean_penalty)
@@ -354,32 +382,44 @@ widgets.show(fig)
 
 
 # %% [markdown]
-# The dashed line lies on the grey one. A heavier penalty forces the critic to be gentler, so its gap is smaller. Both gaps exceed the true distance, because a λ this small lets the slope stay well above 1.
+# The dashed line lies on the grey one. A heavier penalty forces the critic to be gentler, so its gap is smaller. [Lesson 03](03_gradient_penalty.ipynb) works out by how much.
 #
 # The cure is a habit: keep every term as one number per example, add the terms, and reduce once.
 #
+# ## The same division once more
+#
+# When a batch is too large for the memory, people use **gradient accumulation**: they add up the gradients of $k$ smaller batches, and only then update the weights.
+# That is a sum again, over time instead of over replicas. So the rule is the same: **divide by all the examples that go into one update,** which is now $kB$.
+#
+# By hand, let the shards (1, 2) and (3, 4) be followed by (5, 6) and (7, 8). The true gradient is 4.5. Dividing each sum by $B = 4$ gives (3 + 7 + 11 + 15) / 4 = 9, which is $k = 2$ times too large. Dividing by 8 is right.
+# Keras's optimizers have a setting for this, `gradient_accumulation_steps`. It divides by $k$ for you, so with it you keep dividing by $B$. But in Keras 3.16 it raises an error in a `tf.function` under `MirroredStrategy`, so there you have to add up the gradients yourself.
+#
 # ## Exercise
 #
-# The last batch of an epoch is often short, and a TPU wants every batch to have the same shape. One remedy is to pad it to full size, and mark the examples that count with a
-# `mask` of ones and zeros. Write one replica's share of the mean loss. `values` has one loss for each example, and `unpadded` is the number of
-# examples that count, on all replicas together. Your function must also work when a replica's whole shard is padding.
-
+# This loss is half ported, and knows nothing of accumulation. Repair it in two steps, and run the cell after each. First make it right on any number of replicas when `batches` is 1.
+# Then make it right when your own loop adds up the gradients of `batches` global batches for one update. `gaps` and `penalties` have one number for each example of the shard.
 
 # %% tags=["exercise"]
-def my_share(values, mask, unpadded):
-    raise NotImplementedError
+my_loss = None  # forget any earlier answer
 
 
-passed = exercises.check("padded_share", my_share)
+def my_loss(gaps, penalties, gp_weight, global_batch_size, batches):
+    gap = tf.reduce_sum(gaps) / global_batch_size
+    return gp_weight * tf.reduce_mean(penalties) - gap
 
+
+passed = exercises.check("accumulated_loss", my_loss)
 
 # %% [markdown]
 # <details><summary>Solution</summary>
 #
 # ```python
-# def my_share(values, mask, unpadded):
-#     return tf.reduce_sum(values * mask) / unpadded
+# def my_loss(gaps, penalties, gp_weight, global_batch_size, batches):
+#     per_example = gp_weight * penalties - gaps
+#     return tf.reduce_sum(per_example) / (global_batch_size * batches)
 # ```
+#
+# With only one division, the two terms cannot be scaled differently.
 #
 # </details>
 #
@@ -393,6 +433,7 @@ passed = exercises.check("padded_share", my_share)
 # ## Checklist for your own code
 #
 # - Every per-example term has shape `[batch]` until one final sum, divided by the global batch size. `tf.nn.compute_average_loss` does that.
+# - If you add up gradients over $k$ batches yourself, divide by $k$ as well.
 # - No helper, the penalty above all, takes its own mean.
 # - Regularisers go through `tf.nn.scale_regularization_loss`.
 # - Log shares with a `SUM`, or multiply them by $N$ for a `Mean` metric. Do neither to a shard's mean.
@@ -419,7 +460,7 @@ def regulariser_gradient(scale):
 
     def step():
         with tf.GradientTape() as tape:
-            loss = scale(sum(model.losses))
+            loss = scale(sum(model.losses, 0.0))
         return tape.gradient(loss, model.trainable_weights)[0]
 
     return strategy.reduce("SUM", strategy.run(step), axis=None).numpy().item()
@@ -452,6 +493,7 @@ for name, reduce in uneven.items():
 # The example that sits alone on its replica counts double in the middle two. The last row is harmless:
 # all examples count equally, and the step is a little shorter. The `Trainer` avoids the question by
 # drawing every batch at full size. With `tf.data`, use `drop_remainder=True` and a $B$ that divides by $N$.
+# To keep every example, pad the last batch to full size, multiply the losses by a mask of ones and zeros, and divide their sum by the number of unpadded examples on all the replicas.
 #
 # ### What Keras 3 does for you, and to you
 #

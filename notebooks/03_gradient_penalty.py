@@ -23,7 +23,7 @@
 # The penalty is five lines of code, and each can be wrong without raising an error. After this lesson
 # you can write it, check it by hand, and say what slope a trained critic should have.
 #
-# Allow 40 minutes; the cells compute for under one. [Lesson 01](01_why_wasserstein.ipynb) defines the
+# Allow 50 minutes; the cells compute for under one. [Lesson 01](01_why_wasserstein.ipynb) defines the
 # critic $f$, its slope, the gap and $W$. The saved outputs come from a CPU.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]
@@ -39,7 +39,7 @@ LIBRARY = ""  # the project's address, if `make colab REPO=owner/name` has writt
 ROUTE = "auto"  # to the TPU; or "tensorflow", "jax", "cpu"
 
 
-def _library(mark="tutorial_lib/serves/lessons-0.4.txt"):  # an older library lacks this file
+def _library(mark="tutorial_lib/serves/lessons-0.5.txt"):  # an older library lacks this file
     newest_first = sorted(Path.cwd().iterdir(), key=lambda path: -path.lstat().st_mtime)
     for place in [*map(Path, sys.path), Path.cwd(), *Path.cwd().parents, *newest_first]:
         if os.path.isfile(place / mark):
@@ -79,6 +79,7 @@ with bootstrap.quiet():
 # @title Imports, and a harness that trains a critic on two clouds
 import keras
 import numpy as np
+from matplotlib.ticker import MaxNLocator
 
 from tutorial_lib import exercises, faults, losses, plots, source, widgets
 from tutorial_lib.config import Config
@@ -164,6 +165,11 @@ def penalties_between(critic, real, fake, mix):
 # To lower the price, the optimizer needs to know how it changes with each *weight*. That is the job of an ordinary
 # tape, the *outer* one. It has to be recording while the inner tape works, because the price is computed from the
 # inner tape's result. So we take a gradient of a gradient, and TensorFlow must be able to differentiate every layer twice. It can do that for a ReLU, whose second derivative it takes to be zero.
+#
+# In the picture, each frame is a `with` block. Notice that the inner tape's `gradient` call lies outside its own frame, and inside the outer one.
+
+# %%
+widgets.show(plots.tape_diagram())
 
 
 # %%
@@ -281,7 +287,9 @@ widgets.show(fig)
 
 
 # %% [markdown]
-# So a slope above 1 is no alarm in itself, and it should fall towards 1 as the fakes get close. Where the critic has found the best shape, as here, the gap is $W$ times the slope, and gap / slope is the better estimate of $W$.
+# So a slope above 1 is no alarm in itself. On the ring, where the generator moves too, the formula is only a guide. With lesson 00's λ of 0.1 the slope is over 2 early on, and falls as the fakes get close. With λ = 5 it stays near 1 throughout, and is often a little below.
+#
+# Where the critic has found the best shape, as here, the gap is $W$ times the slope, and gap / slope is the better estimate of $W$.
 #
 # Do not expect that on images. There a small critic finds only a part of the distance, and its gap can lie far *below* $W$, as [lesson 09](09_images.ipynb) shows.
 #
@@ -301,9 +309,12 @@ def draw_critic(gp_weight=1, distance=2):
     fig, axes = plots.figure(title, height=4.2)
     contours = plots.surface(axes, trainer.critic, limit=4.2, levels=np.arange(-70, 71))
     contours.set_clim(-4.2 * slope, 4.2 * slope)
+    fig.colorbar(contours, label="score", ticks=MaxNLocator(6)).ax.set_ylim(
+        contours.zmin, contours.zmax
+    )
     axes.contour(contours, colors="white", linewidths=0.3)
     plots.samples(axes, cloud, trainer.sample(300), limit=4.2)
-    axes.set_title("The critic's score: one band for each unit, green is high", fontsize=10)
+    axes.set_title("The critic's score: one band for each unit", fontsize=10)
     return fig
 
 
@@ -345,6 +356,9 @@ panel
 
 
 # %% tags=["exercise"]
+my_penalties = None  # forget any earlier answer
+
+
 def my_penalties(critic, points):
     raise NotImplementedError
 
@@ -386,7 +400,7 @@ passed = exercises.check("one_sided_penalty", my_penalties)
 #
 # **Reference.** Gulrajani and others, *Improved Training of Wasserstein GANs* (arXiv 1704.00028).
 #
-# **Next:** [04 · Can I write the loop from an empty cell?](04_write_the_loop.ipynb)
+# **Next:** [04 · Can I port a whole program?](04_write_the_loop.ipynb)
 #
 # ## Going further
 #

@@ -18,14 +18,13 @@
 # ---
 
 # %% [markdown]
-# # 04 · Can I write the loop from an empty cell?
+# # 04 · Can I port a whole program?
 #
-# So far the library has run the loop for you. In this lesson you write one yourself, in seven small parts
-# that are each checked at once. At the end you have a file of plain TensorFlow that passes an audit, trains,
-# and resumes after it has been stopped.
+# So far the library has run the loop for you. In this lesson you take a WGAN-GP that works on one device, and make it right on any number of replicas, a few lines at a time.
+# At the end you have a small folder of plain TensorFlow that passes an audit, trains, and resumes after it has been stopped.
 #
-# This is the longest lesson. Allow two hours, or two sittings with a break after part 4; the cells compute for about a minute. If you skip a part, or it is not right yet, the lesson
-# says so and goes on with the solution. The saved outputs come from a CPU, with every part skipped.
+# Allow 90 minutes without "Going further", with a break after part 2 if you like; the cells compute for about a minute. Until all four parts are right, the lesson
+# trains the solution in place of your program, and says so. The saved outputs come from a CPU, with every part untouched.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]
 # @title Set up: find the lessons' library and the TPU
@@ -40,7 +39,7 @@ LIBRARY = ""  # the project's address, if `make colab REPO=owner/name` has writt
 ROUTE = "auto"  # to the TPU; or "tensorflow", "jax", "cpu"
 
 
-def _library(mark="tutorial_lib/serves/lessons-0.4.txt"):  # an older library lacks this file
+def _library(mark="tutorial_lib/serves/lessons-0.5.txt"):  # an older library lacks this file
     newest_first = sorted(Path.cwd().iterdir(), key=lambda path: -path.lstat().st_mtime)
     for place in [*map(Path, sys.path), Path.cwd(), *Path.cwd().parents, *newest_first]:
         if os.path.isfile(place / mark):
@@ -79,272 +78,260 @@ with bootstrap.quiet():
 # %%
 import keras
 import numpy as np
+from IPython import get_ipython
 
 from tutorial_lib import data, exercises, plots, source, standalone, widgets
 from tutorial_lib.audit import audit_step
 from tutorial_lib.runtime import best_strategy, cpu_strategy
-from tutorial_lib.standalone import draw, make_network, restore_newest  # noqa: F401
-
-LATENT_DIM, GP_WEIGHT, CRITIC_STEPS = 12, 2.0, 3
-GLOBAL_BATCH_SIZE, CPU_REPLICAS = 64, 2
 
 two = cpu_strategy(2)
 digits = data.load("digits")  # 1,797 images of shape (8, 8, 1), from -1 to 1
 
+program = exercises.Program(Path(os.environ.get("TUTORIAL_RUNS", "runs"), "my_wgan"))
+get_ipython().register_magic_function(program.write, "cell", "part")
+
 # %% [markdown]
-# ## The whole algorithm, on one device
+# ## The folder
 #
-# We will train on small pictures of handwritten digits. Both networks come from this function. Its layers have regularisers, so that we have to deal with those too.
+# The program lives in the folder `runs/my_wgan`, which you can open in the file browser at the left of Colab or JupyterLab. It learns small pictures of handwritten digits.
+#
+# | File | Holds | Who writes it |
+# |---|---|---|
+# | `loss.py` | The two losses | You, in part 1 |
+# | `step.py` | One step of training | You, in part 2 |
+# | `loop.py` | The batches, and the loop over them | You, in part 3 |
+# | `logs.py` | The metrics | You, in part 4 |
+# | `given.py` | The settings, the networks and a helper that draws noise | Given |
+# | `training.py`, `main.py` | The strategy, the checkpoints, and the run that joins it all | Given |
+#
+# Each part is a cell whose very first line is `%%part` and a file's name. Running that cell saves the rest of it as that file, and the next cell loads the file afresh and checks it. A file sees nothing of this notebook, so it has to import what it uses.
+# Write in your own style, and add any helpers that you like, but keep the names and arguments of the functions that are there. You may also edit the files directly: a cell that you have not changed never replaces your work, and whatever a cell does replace is kept in the sub-folder `earlier`.
+#
+# Both networks come from this function in `given.py`. Its layers have regularisers, so we have to deal with those too.
 
 # %%
 source.show(standalone.make_network)
 
 # %% [markdown]
-# Here is all of WGAN-GP, for one device. It joins the two losses of lesson 01 to the penalty of lesson 03. `tf.function` **traces** the step: it runs the Python once, records the operations
-# as a graph, and from then on runs only the graph.
-
-# %%
-generator, critic = make_network((LATENT_DIM,), (8, 8, 1), "tanh"), make_network((8, 8, 1), (1,))
-generator_adam, critic_adam = (keras.optimizers.Adam(1e-3, 0.0, 0.9) for _ in range(2))
-
-
-@tf.function
-def one_device_step(real):
-    for _ in range(CRITIC_STEPS):
-        fake = generator(tf.random.normal([64, LATENT_DIM]))
-        points = fake + tf.random.uniform([64, 1, 1, 1]) * (real - fake)
-        with tf.GradientTape() as tape:
-            with tf.GradientTape() as inner_tape:
-                inner_tape.watch(points)
-                scores = critic(points)
-            gradients = inner_tape.gradient(scores, points)
-            slopes = tf.sqrt(tf.reduce_sum(gradients**2, axis=[1, 2, 3]) + 1e-12)
-            gap = tf.reduce_mean(critic(real) - critic(fake))
-            loss = GP_WEIGHT * tf.reduce_mean((slopes - 1) ** 2) - gap + sum(critic.losses)
-        critic_adam.apply(tape.gradient(loss, critic.trainable_weights), critic.trainable_weights)
-
-    with tf.GradientTape() as tape:
-        fake = generator(tf.random.normal([64, LATENT_DIM]))
-        loss = -tf.reduce_mean(critic(fake)) + sum(generator.losses)
-    generator_adam.apply(
-        tape.gradient(loss, generator.trainable_weights), generator.trainable_weights
-    )
-    return gap
-
-
-gaps = [
-    one_device_step(digits[np.random.default_rng(n).integers(1797, size=64)]) for n in range(300)
-]
-print(
-    f"The gap was {np.mean(gaps[:50]):.1f} in the first 50 steps, and {np.mean(gaps[-50:]):.1f} in the last 50."
-)
-
-
-# %% [markdown]
-# **Predict.** That step is right on one device. Which of its lines would be wrong inside `strategy.run` on eight replicas?
+# ## 1. The losses
+#
+# Here are the two losses of lesson 01, with the penalty of lesson 03. They are right on one device. The check runs them on one replica and then on four, and adds up what the replicas return.
+#
+# **Predict.** Which lines will be wrong on four replicas?
 #
 # <details><summary>Answer</summary>
 #
-# The three `reduce_mean` calls divide by the shard, and both regularisers would count eight times. The number 64 is the global batch, where each replica has only 8 examples.
-# The variables were also made outside the strategy's scope, so they are not mirrored.
+# Each `reduce_mean` divides by the shard, so each of those terms counts four times. So do both regularisers, because every replica adds them in full.
 #
 # </details><br>
 #
-# Now write the program for any number of replicas. `keras`, `tf`, `np` and the constants in capitals are there for you to use. Write in your own style: helpers, classes, imports and constants
-# will all go into your file. Leave the last line of each cell in place, because it checks your answer.
-#
-# ## 1. The strategy
-#
-# Return a strategy for the machine that you are on. If `tf.config.list_physical_devices("TPU")` finds anything, use the three lines of lesson 00:
-#
-# ```python
-# resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu="local")
-# tf.tpu.experimental.initialize_tpu_system(resolver)
-# strategy = tf.distribute.TPUStrategy(resolver)
-# ```
-#
-# A **resolver** tells TensorFlow where the chips are. Without `tpu="local"` it asks a cloud server, and may wait for ever.
-#
-# Otherwise return `tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())`. The devices are `tf.config.list_logical_devices("GPU")`, or if there are
-# none, the first `CPU_REPLICAS` of the logical devices of kind `"CPU"`. The second argument says how to all-reduce; the default way stops working once a process has made a second strategy.
-#
-# The check only pretends that there are GPUs or a TPU, and records what you call.
+# Make each function return one replica's share, as in [lesson 02](02_loss_aggregation.ipynb): a sum divided by `global_batch_size`, and regularisers that go through `tf.nn.scale_regularization_loss`. Change one term, run both cells, and see what the check has left to say.
+
+# %% tags=["part"]
+# %%part loss.py
+import tensorflow as tf
+from given import GP_WEIGHT
+
+
+def critic_loss(critic, real, fake, mix, global_batch_size):
+    points = fake + mix[:, None, None, None] * (real - fake)
+    with tf.GradientTape() as inner_tape:
+        inner_tape.watch(points)
+        scores = critic(points, training=True)
+    gradients = inner_tape.gradient(scores, points)
+    slopes = tf.sqrt(tf.reduce_sum(gradients**2, axis=[1, 2, 3]) + 1e-12)
+    gaps = (critic(real, training=True) - critic(fake, training=True))[:, 0]
+    gap = tf.reduce_mean(gaps)
+    penalty = tf.reduce_mean((slopes - 1) ** 2)
+    return GP_WEIGHT * penalty - gap + sum(critic.losses, 0.0)
+
+
+def generator_loss(generator, critic, noise, global_batch_size):
+    scores = critic(generator(noise, training=True), training=True)[:, 0]
+    return -tf.reduce_mean(scores) + sum(generator.losses, 0.0)
 
 
 # %% tags=["exercise"]
-def make_strategy():
-    raise NotImplementedError
-
-
-make_strategy = exercises.adopt(make_strategy, "make_strategy", globals())
-
+passed = program.check("loss.py")
 
 # %% [markdown]
 # <details><summary>Solution</summary>
 #
 # ```python
-# def make_strategy():
-#     if tf.config.list_physical_devices("TPU"):
-#         # Any other resolver may wait for ever on a cloud metadata server.
-#         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu="local")
-#         tf.tpu.experimental.initialize_tpu_system(resolver)
-#         return tf.distribute.TPUStrategy(resolver)
-#     gpus, cpus = tf.config.list_logical_devices("GPU"), tf.config.list_logical_devices("CPU")
-#     devices = gpus or cpus[:CPU_REPLICAS]
-#     return tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
-# ```
+# import tensorflow as tf
+# from given import GP_WEIGHT
 #
-# </details>
 #
-# ## 2. The data
+# def share(losses, model, global_batch_size):
+#     regularisers = tf.nn.scale_regularization_loss(sum(model.losses, 0.0))
+#     return tf.reduce_sum(losses) / global_batch_size + regularisers
 #
-# Return an iterator that gives global batches for ever. Make a `tf.data.Dataset` of the images, shuffle it with a buffer as large as the data, repeat it,
-# and batch it by `GLOBAL_BATCH_SIZE` with `drop_remainder=True`, which promises the compiler that every batch has the same shape. Then let the strategy deal it out, as in
-# [lesson 00](00_what_runs_where.ipynb), and take `iter` of the result.
-
-
-# %% tags=["exercise"]
-def make_batches(strategy, images):
-    raise NotImplementedError
-
-
-make_batches = exercises.adopt(make_batches, "make_batches", globals())
-
-
-# %% [markdown]
-# <details><summary>Solution</summary>
 #
-# ```python
-# def make_batches(strategy, images):
-#     dataset = tf.data.Dataset.from_tensor_slices(images).shuffle(len(images)).repeat()
-#     dataset = dataset.batch(GLOBAL_BATCH_SIZE, drop_remainder=True)  # a shape that XLA can rely on
-#     return iter(strategy.experimental_distribute_dataset(dataset))
-# ```
-#
-# </details>
-#
-# ## 3. The critic's loss
-#
-# Return one loss for each example, of shape `[batch]`: `GP_WEIGHT` times the two-sided penalty of
-# [lesson 03](03_gradient_penalty.ipynb), less the gap between that example's real and fake score.
-#
-# `mix` has shape `[batch]`, and a mix of 0 is the fake. `real` and `fake` may be vectors or images, so use
-# `real.shape.rank` to reshape the mix and to list the norm's axes. `critic(x, training=True)` has shape `[batch, 1]`.
-
-
-# %% tags=["exercise"]
-def critic_losses(critic, real, fake, mix):
-    raise NotImplementedError
-
-
-critic_losses = exercises.adopt(critic_losses, "critic_losses", globals())
-
-# %% [markdown]
-# <details><summary>Solution</summary>
-#
-# ```python
-# def critic_losses(critic, real, fake, mix):
-#     points = fake + tf.reshape(mix, [-1] + [1] * (real.shape.rank - 1)) * (real - fake)
+# def critic_loss(critic, real, fake, mix, global_batch_size):
+#     points = fake + mix[:, None, None, None] * (real - fake)
 #     with tf.GradientTape() as inner_tape:
 #         inner_tape.watch(points)
 #         scores = critic(points, training=True)
-#     squares = tf.square(inner_tape.gradient(scores, points))
-#     slopes = tf.sqrt(tf.reduce_sum(squares, axis=list(range(1, real.shape.rank))) + 1e-12)
-#     gaps = critic(real, training=True) - critic(fake, training=True)
-#     return GP_WEIGHT * tf.square(slopes - 1) - tf.reshape(gaps, [-1])
+#     gradients = inner_tape.gradient(scores, points)
+#     slopes = tf.sqrt(tf.reduce_sum(gradients**2, axis=[1, 2, 3]) + 1e-12)
+#     gaps = (critic(real, training=True) - critic(fake, training=True))[:, 0]
+#     return share(GP_WEIGHT * (slopes - 1) ** 2 - gaps, critic, global_batch_size)
+#
+#
+# def generator_loss(generator, critic, noise, global_batch_size):
+#     scores = critic(generator(noise, training=True), training=True)[:, 0]
+#     return share(-scores, generator, global_batch_size)
 # ```
+#
+# To use a solution, put it in place of everything below the line `%%part`. Keep the `[:, 0]`. Without it, scores of shape `[batch, 1]` and penalties of shape `[batch]` would broadcast to `[batch, batch]`, and their sum would be $b$ times too large.
 #
 # </details>
 #
-# ## 4. The step
+# ## 2. The step
 #
-# Each replica needs noise of its own, and new noise for every update. A **stateless** random op has no hidden counter:
-# its result depends on its seed alone. So we put the update's number and the replica's into the seed. This helper is yours to call.
+# The step updates the critic `CRITIC_STEPS` times and the generator once. To keep the program short, all of the critic's updates in one step use the same real examples, whereas the WGAN-GP paper draws new ones for each.
+# Under a strategy, `real` is one replica's shard, and two things in the step go wrong.
+#
+# - It makes a whole global batch of fakes, where a replica needs only as many as its shard has real examples. That number is `tf.shape(real)[0]`.
+# - It draws from a Keras `SeedGenerator`, whose state is a variable. Variables are mirrored, so every replica would draw the same noise.
+#
+# A **stateless** random op has no hidden state: its result depends on its seed alone. So we can put the update's number and the replica's into the seed. `given.py` has this helper for you to import.
 
 # %%
 source.show(standalone.draw)
 
-
 # %% [markdown]
-# Return a function `step(real)`, which runs on one replica's shard of `count = tf.shape(real)[0]` examples.
+# An optimizer counts its updates in `iterations`. Give `draw` the number `2 * critic_optimizer.iterations` for the critic, and `2 * generator_optimizer.iterations + 1` for the generator.
+# The critic then takes the even numbers and the generator the odd, so they never get the same draw.
 #
-# 1. `CRITIC_STEPS` times over, in a Python loop, draw noise and mixes, make fakes, and update the critic by your
-#    `critic_losses`. Call `draw(2 * critic_optimizer.iterations, count)` each time. To keep the program short, all of the critic's updates in one step use the same real examples.
-# 2. Draw once more, with `2 * generator_optimizer.iterations + 1`, and update the generator. The critic takes the even numbers and the
-#    generator the odd, so they never get the same draw. The generator's loss for each example is minus the score.
-# 3. Return `{"critic_loss": ..., "generator_loss": ...}`, with the last of the critic's losses.
-#
-# Each loss is a replica's share, as in [lesson 02](02_loss_aggregation.ipynb), and includes the share of that network's regularisers, which
-# are in `model.losses`. Divide by the argument `global_batch_size`, not by the constant, because the check uses other batch sizes. Leave `tf.function` off the step; the loop of part 5 will trace it. The check runs your step on two replicas, and takes about ten seconds.
+# Mend the size first, and then the noise. Leave `tf.function` off the step, because the loop of part 3 will trace it. The check runs your step on two replicas, and takes about ten seconds.
+
+# %% tags=["part"]
+# %%part step.py
+import keras
+import tensorflow as tf
+from given import CRITIC_STEPS, LATENT_DIM
+from loss import critic_loss, generator_loss
+
+
+def update(optimizer, model, tape, loss):
+    gradients = tape.gradient(loss, model.trainable_variables)
+    # TensorFlow may reorder operations. tf.tuple keeps the update after the loss that we log.
+    optimizer.apply(tf.tuple(gradients, control_inputs=[loss]), model.trainable_variables)
+
+
+def make_step(generator, critic, generator_optimizer, critic_optimizer, global_batch_size):
+    seeds = keras.random.SeedGenerator(0)
+
+    def step(real):
+        count = global_batch_size
+        for _ in range(CRITIC_STEPS):
+            noise = keras.random.normal([count, LATENT_DIM], seed=seeds)
+            mix = keras.random.uniform([count], seed=seeds)
+            fake = generator(noise, training=True)
+            with tf.GradientTape() as tape:
+                c_loss = critic_loss(critic, real, fake, mix, global_batch_size)
+            update(critic_optimizer, critic, tape, c_loss)
+
+        noise = keras.random.normal([count, LATENT_DIM], seed=seeds)
+        with tf.GradientTape() as tape:
+            g_loss = generator_loss(generator, critic, noise, global_batch_size)
+        update(generator_optimizer, generator, tape, g_loss)
+        return {"critic_loss": c_loss, "generator_loss": g_loss}
+
+    return step
 
 
 # %% tags=["exercise"]
-def make_step(generator, critic, generator_optimizer, critic_optimizer, global_batch_size):
-    raise NotImplementedError
-
-
-make_step = exercises.adopt(make_step, "make_step", globals())
-
+passed = program.check("step.py")
 
 # %% [markdown]
 # <details><summary>Solution</summary>
 #
 # ```python
+# import tensorflow as tf
+# from given import CRITIC_STEPS, draw
+# from loss import critic_loss, generator_loss
+#
+#
+# def update(optimizer, model, tape, loss):
+#     gradients = tape.gradient(loss, model.trainable_variables)
+#     # TensorFlow may reorder operations. tf.tuple keeps the update after the loss that we log.
+#     optimizer.apply(tf.tuple(gradients, control_inputs=[loss]), model.trainable_variables)
+#
+#
 # def make_step(generator, critic, generator_optimizer, critic_optimizer, global_batch_size):
-#     def share(losses, model):
-#         # The optimizer sums over replicas. So divide by everyone's examples, and take 1/N of the
-#         # layers' regularisers, which every replica computes in full.
-#         regularisers = tf.nn.scale_regularization_loss(sum(model.losses, 0.0))
-#         return tf.reduce_sum(losses) / global_batch_size + regularisers
-#
-#     def update(optimizer, model, tape, loss):
-#         gradients = tape.gradient(loss, model.trainable_variables)
-#         # No weight may change until the loss and every gradient have been computed.
-#         optimizer.apply(tf.tuple(gradients, control_inputs=[loss]), model.trainable_variables)
-#
 #     def step(real):
 #         count = tf.shape(real)[0]
-#         for _ in range(CRITIC_STEPS):  # the same real examples, against new fakes
+#         for _ in range(CRITIC_STEPS):
 #             noise, mix = draw(2 * critic_optimizer.iterations, count)
 #             fake = generator(noise, training=True)
 #             with tf.GradientTape() as tape:
-#                 critic_loss = share(critic_losses(critic, real, fake, mix), critic)
-#             update(critic_optimizer, critic, tape, critic_loss)
+#                 c_loss = critic_loss(critic, real, fake, mix, global_batch_size)
+#             update(critic_optimizer, critic, tape, c_loss)
 #
 #         noise, _ = draw(2 * generator_optimizer.iterations + 1, count)
 #         with tf.GradientTape() as tape:
-#             scores = critic(generator(noise, training=True), training=True)
-#             generator_loss = share(-scores, generator)
-#         update(generator_optimizer, generator, tape, generator_loss)
-#         return {"critic_loss": critic_loss, "generator_loss": generator_loss}
+#             g_loss = generator_loss(generator, critic, noise, global_batch_size)
+#         update(generator_optimizer, generator, tape, g_loss)
+#         return {"critic_loss": c_loss, "generator_loss": g_loss}
 #
 #     return step
 # ```
 #
-# `tf.tuple` holds the gradients back until all of them, and the loss, have been computed. Without it, TensorFlow may now and then update a
-# weight before the logged loss has read it. Training works either way, but without it the logged loss can vary slightly even when every seed is fixed.
+# The updates need no change, because `optimizer.apply` does the all-reduce. Plain `tf.random.normal` with no seed would also give each replica its own noise, but you could not repeat the draws.
 #
 # </details>
 #
-# ## 5. The loop
+# ## 3. The loop
 #
-# Return a `tf.function` called `loop(batches, steps)`, which takes `steps` batches from the iterator and gives each to
-# `strategy.run(step, ...)`. Each call from Python has a price, so one call should take many steps. `steps` is a tensor, so count with `tf.range`. The loop has to go around `run`, not inside the
-# step: `MirroredStrategy` cannot all-reduce from within a `tf.range` loop. The Python loop of part 4 is allowed, because tracing unrolls it into three copies of the update.
+# `tf.function` **traces** a function: it runs the Python once, records the operations as a graph, and from then on runs only the graph. Each call from Python has a price, so this loop takes many steps in one call.
+# `steps` is a tensor, which is why the loop counts with `tf.range`. Neither function uses its `strategy` yet. Make three changes.
+#
+# 1. Let the strategy deal out the batches, as in [lesson 00](00_what_runs_where.ipynb). Keep batching by the global size.
+# 2. Give `batch` the argument `drop_remainder=True`. That promises the compiler that every batch has the same shape.
+# 3. Call the step through `strategy.run`, which takes the step's arguments as a tuple.
+#
+# The loop has to go around `run`, not inside the step, because `MirroredStrategy` cannot all-reduce from within a `tf.range` loop that a replica runs. The Python loop of part 2 is allowed, because tracing unrolls it. `CRITIC_STEPS` is 3, so the graph holds three copies of the update.
+
+# %% tags=["part"]
+# %%part loop.py
+import tensorflow as tf
+from given import GLOBAL_BATCH_SIZE
+
+
+def make_batches(strategy, images):
+    dataset = tf.data.Dataset.from_tensor_slices(images).shuffle(len(images)).repeat()
+    dataset = dataset.batch(GLOBAL_BATCH_SIZE)
+    return iter(dataset)
+
+
+def make_loop(strategy, step):
+    @tf.function
+    def loop(batches, steps):
+        for _ in tf.range(steps):
+            step(next(batches))
+
+    return loop
 
 
 # %% tags=["exercise"]
-def make_loop(strategy, step):
-    raise NotImplementedError
-
-
-make_loop = exercises.adopt(make_loop, "make_loop", globals())
-
+passed = program.check("loop.py")
 
 # %% [markdown]
 # <details><summary>Solution</summary>
 #
 # ```python
+# import tensorflow as tf
+# from given import GLOBAL_BATCH_SIZE
+#
+#
+# def make_batches(strategy, images):
+#     dataset = tf.data.Dataset.from_tensor_slices(images).shuffle(len(images)).repeat()
+#     dataset = dataset.batch(GLOBAL_BATCH_SIZE, drop_remainder=True)
+#     return iter(strategy.experimental_distribute_dataset(dataset))
+#
+#
 # def make_loop(strategy, step):
 #     @tf.function
 #     def loop(batches, steps):
@@ -356,144 +343,134 @@ make_loop = exercises.adopt(make_loop, "make_loop", globals())
 #
 # </details>
 #
-# ## 6. The metrics
+# ## 4. The logs
 #
-# The loop returns nothing, so the losses have to be collected on the way. `means` maps each loss's name to a
-# `keras.metrics.Mean`. Return a new step that calls `step(real)` and feeds each share to its metric, so that `result()`
-# is the loss of the whole batch. `tf.distribute.get_replica_context().num_replicas_in_sync` is $N$. Read it inside the new step, because only inside `strategy.run` does the context know of the other replicas.
+# The loop returns nothing, so the losses have to be collected on the way. `means` maps each loss's name to a `keras.metrics.Mean`, and this wrapper feeds them. But the step now returns shares, and a `Mean` averages over the replicas.
+# Make `result()` the loss of the whole batch again.
+#
+# `tf.distribute.get_replica_context().num_replicas_in_sync` is $N$. Read it inside `logged_step`, because only inside `strategy.run` does the context know of the other replicas.
+
+# %% tags=["part"]
+# %%part logs.py
+import tensorflow as tf
+
+
+def with_metrics(step, means):
+    def logged_step(real):
+        for name, loss in step(real).items():
+            means[name].update_state(tf.cast(loss, tf.float32))
+
+    return logged_step
 
 
 # %% tags=["exercise"]
-def with_metrics(step, means):
-    raise NotImplementedError
-
-
-with_metrics = exercises.adopt(with_metrics, "with_metrics", globals())
+passed = program.check("logs.py")
 
 # %% [markdown]
 # <details><summary>Solution</summary>
 #
 # ```python
+# import tensorflow as tf
+#
+#
 # def with_metrics(step, means):
 #     def logged_step(real):
 #         replicas = tf.distribute.get_replica_context().num_replicas_in_sync
 #         for name, share in step(real).items():
-#             means[name].update_state(share * replicas)  # a Mean averages, where shares must add up
+#             means[name].update_state(tf.cast(share, tf.float32) * replicas)
 #
 #     return logged_step
 # ```
 #
 # </details>
 #
-# ## 7. The checkpoint
+# ## The rest, to read
 #
-# The usual way to resume is `checkpoint.restore(manager.latest_checkpoint)`. That trusts a small file named `checkpoint`, and if you copy a
-# run without that file, training silently starts again. This helper looks at the saved files themselves. A process that is killed while it saves
-# leaves half a checkpoint, so `is_whole` reads each one through, and the helper takes the newest that is whole. TensorFlow reads `[ ] * ?` in a path as a pattern, so `plain_name` gives such a folder a second name without them.
+# Two more things change under a strategy, and `training.py` has both. The first is the strategy itself. A **resolver** tells TensorFlow where a TPU's chips are. Without `tpu="local"` it may ask a cloud server, and wait for ever.
 
 # %%
-source.show(standalone.restore_newest, standalone.is_whole)
-
-
-# %% [markdown]
-# `networks` and `optimizers` are two lists, in matching order. First `build` each optimizer for its network's
-# `trainable_variables`, because restoring into an unbuilt optimizer can leave the replicas with different state. Put both lists
-# in a `tf.train.Checkpoint`, as keyword arguments with any names, and pass it to `restore_newest`. Return a
-# `tf.train.CheckpointManager(checkpoint, folder, max_to_keep=3)`, which the program will use to save.
-
-
-# %% tags=["exercise"]
-def resume(folder, networks, optimizers):
-    raise NotImplementedError
-
-
-resume = exercises.adopt(resume, "resume", globals())
+source.show(standalone.make_strategy)
 
 # %% [markdown]
-# <details><summary>Solution</summary>
+# The second argument of `MirroredStrategy` says how to all-reduce. On GPUs the default is NVIDIA's NCCL library, which is the one to use. On logical CPUs the default stops working once a process has made a second strategy, as a notebook soon does, so there we add the values up on one device.
 #
-# ```python
-# def resume(folder, networks, optimizers):
-#     for network, optimizer in zip(networks, optimizers, strict=True):
-#         optimizer.build(network.trainable_variables)  # state made later can differ by replica
-#     checkpoint = tf.train.Checkpoint(networks=networks, optimizers=optimizers)
-#     restore_newest(checkpoint, folder)
-#     return tf.train.CheckpointManager(checkpoint, folder, max_to_keep=3)
-# ```
-#
-# </details>
-#
-# ## Put it together
-#
-# What is left is the training itself. `train` takes a lock on a file in the folder, which only one process can hold, so that two runs never save over each other.
-# Once it has the folder to itself, it calls `train_alone`. That function builds everything that has variables inside the scope, and then calls your
-# parts. It checks for NaN before each save, because the manager keeps only three checkpoints, and broken ones would soon replace the good ones.
-# A small helper, `check_data`, saves a checksum of the images in the folder, and refuses to resume if they have changed.
+# The second change is that everything with variables is built inside the strategy's scope: the networks, the optimizers and the metrics. The optimizers are built *before* a checkpoint is restored, because state that is made afterwards can differ between the replicas.
 
 # %%
-source.show(standalone.train, standalone.train_alone)
+source.show(standalone.train_alone, standalone.resume)
 
 # %% [markdown]
-# The next cell writes your parts and these functions into one file, and loads that file. It never overwrites a file, so if you change an answer and run it again, the new program gets a new name.
-# The cell tells you which file is the latest, and which parts in it are yours.
+# Find your four files in `train_alone`: it wraps your step in your metrics, and runs it in your loop, 500 steps at a time. It checks for NaN before each save, because the manager keeps only three checkpoints, and broken ones would soon replace the good ones.
+# The other helpers in the file guard the run's folder. `restore_newest` passes over a checkpoint that was only half written, `check_data` refuses to resume with other images, and `train` locks the folder before it calls `train_alone`.
+#
+# ## Run it
+#
+# The next cell checks your four files once more, and loads the program. Run it again whenever you have changed a part.
 
-# %% cellView="form" jupyter={"source_hidden": true}
-# @title Write the program into the folder "runs", and load it
-import runpy
-import types
-
-runs = Path(os.environ.get("TUTORIAL_RUNS", "runs"))
-runs.mkdir(exist_ok=True)
-try:
-    path = exercises.write_program(runs / "my_wgan_gp.py", globals())
-    mine = types.SimpleNamespace(**runpy.run_path(str(path)))
-except Exception as error:
-    print(f"Your program does not load: {error!r}. The lesson goes on with the solution.")
-    path = exercises.write_program(runs / "solution.py", {"GP_WEIGHT": GP_WEIGHT})
-    mine = types.SimpleNamespace(**runpy.run_path(str(path)))
+# %%
+unfinished = program.unfinished()
+if unfinished:
+    whose, load = "The solution", program.load_solution
+    print(f"Not right yet: {', '.join(unfinished)}. The lesson goes on with the solution.")
+else:
+    whose, load = "Your program", program.load
+    print("All four parts are right. The lesson goes on with your program.")
+training = load()
 
 # %% [markdown]
-# First the audit. It runs your step on four replicas, with networks whose right gradients are known, and compares.
+# First the audit. It runs the step on four replicas, with networks whose right gradients are known, and compares.
 # [Lesson 08](08_audit_your_step.ipynb) explains it.
 
 # %%
-report = audit_step(mine.make_step, (8, 8, 1), LATENT_DIM, GP_WEIGHT, replicas=4)
+LATENT_DIM = training.LATENT_DIM
+networks = (
+    training.make_network((LATENT_DIM,), (8, 8, 1), "tanh"),
+    training.make_network((8, 8, 1), (1,)),
+)
+report = audit_step(
+    training.make_step,
+    (8, 8, 1),
+    LATENT_DIM,
+    training.GP_WEIGHT,
+    generator=networks[0],
+    critic=networks[1],
+)
 for check in report.checks:
-    print(f"{check.name:15}{check.status}")
+    print(f"{check.name:20}{check.status}")
 
 # %% [markdown]
-# `independence` needs your real critic and `logged_loss` needs your logging, so they were not checked here. `tpu_trace` only traces the step under `TPUStrategy`; it uses no TPU.
+# `logged_loss` was not checked, because we did not tell the audit how we log. `tpu_trace` only traces the step under `TPUStrategy`; it uses no TPU.
 #
-# Now we train, and for that we need a strategy. Your `make_strategy` is written for a TPU VM, which is a rented cloud machine with TPU chips. There you can install a TensorFlow that is built for them.
+# Now we train, and for that we need a strategy. `make_strategy` is written for a TPU VM, which is a rented cloud machine with TPU chips. There you can install a TensorFlow that is built for them.
 # Colab does not come with such a TensorFlow, so there `make_strategy` may settle for the CPU.
 # We therefore use the library's `best_strategy()`, which on Colab is meant to reach the chip through JAX. We have not run this in Colab or on a TPU, only
-# with a CPU in the chip's place. Your other six parts need no change for it, and the first lines of the output say which device you got.
+# with a CPU in the chip's place. Your files need no change for it, and the first lines of the output say which device you got.
 #
-# We train for 100 steps, throw everything away, and call `train` again on the same folder. It should go on from step 100.
+# We train for 20 steps, throw everything away, and call `train` again on the same folder. It should go on from step 20.
 
 # %%
 strategy = best_strategy()
 with tempfile.TemporaryDirectory() as run:
-    early = mine.train(strategy, digits, run, steps=100)
-    generator = mine.train(strategy, digits, run, steps=2100)
+    early = training.train(strategy, digits, run, steps=20)
+    generator = training.train(strategy, digits, run, steps=2020)
 
 # %% cellView="form" jupyter={"source_hidden": true}
 # @title Drawing: real digits, and the samples before and after the resume
 noise = np.random.default_rng(0).normal(size=(500, LATENT_DIM))
-fig, row = plots.figure("The run went on improving after it resumed", 3)
-sets = {"real": digits, "step 100": early(noise).numpy(), "step 2,100": generator(noise).numpy()}
+fig, row = plots.figure(f"{whose} went on improving after it resumed", 3)
+sets = {"real": digits, "step 20": early(noise).numpy(), "step 2,020": generator(noise).numpy()}
 for axes, (title, images) in zip(row, sets.items(), strict=True):
     plots.grid(axes, images[:25], columns=5)
     axes.set_title(title)
 widgets.show(fig)
 
 # %% [markdown]
-# To keep your program, open the file browser at the left of Colab or JupyterLab, and download the file that was named above from the folder `runs`.
-# It needs TensorFlow, scikit-learn, filelock, and whatever you imported yourself. Run with `python`, it trains for 6,000 steps, and saves the generator as `standalone_run/generator.keras`.
+# To keep your program, copy the folder `runs/my_wgan`. In Colab, run `!zip -r my_wgan.zip runs/my_wgan` in a new cell, and download the ZIP from the file browser.
+# In that folder, `python main.py` trains for 6,000 steps, and saves the generator as `run/generator.keras`. It needs TensorFlow, scikit-learn, filelock, and whatever you imported yourself.
 #
 # ## Explore
 #
-# The panel runs your program for 500 steps on CPU replicas. Its title is the last line that your program printed.
+# The panel loads the program afresh, and runs it for 500 steps on CPU replicas. Its title ends with the last line that the program printed.
 
 # %% cellView="form" jupyter={"source_hidden": true}
 # @title Drawing: run the program with other constants
@@ -501,13 +478,14 @@ import contextlib
 import io
 
 
-def run_my_program(replicas=1, gp_weight=2):
-    program = runpy.run_path(str(path))
-    program["train"].__globals__["GP_WEIGHT"] = gp_weight
+def run_my_program(replicas=1, gp_weight=1):
+    train = load(GP_WEIGHT=gp_weight).train
     with tempfile.TemporaryDirectory() as run, contextlib.redirect_stdout(io.StringIO()) as printed:
-        trained = program["train"](cpu_strategy(replicas), digits, run, steps=500)
+        trained = train(cpu_strategy(replicas), digits, run, steps=500)
     last_line = printed.getvalue().splitlines()[-1]
-    fig, axes = plots.figure(f"{replicas} replica(s), λ = {gp_weight:g}\n{last_line}", height=2.6)
+    fig, axes = plots.figure(
+        f"{whose}, {replicas} replica(s), λ = {gp_weight:g}\n{last_line}", height=2.6
+    )
     plots.grid(axes, trained(noise).numpy()[:30], columns=10)
     return fig
 
@@ -515,7 +493,7 @@ def run_my_program(replicas=1, gp_weight=2):
 widgets.show(run_my_program())
 
 # %%
-panel = widgets.Panel(run_my_program, buttons=["Train"], replicas=[1, 2, 4], gp_weight=[0, 2, 10])
+panel = widgets.Panel(run_my_program, buttons=["Train"], replicas=[1, 2, 4], gp_weight=[0, 1, 10])
 panel
 
 # %% [markdown]
@@ -536,10 +514,36 @@ panel
 #
 # </details>
 #
-# ## The library's version, beside yours
+# ## On a TPU
 #
-# The `Trainer` of the other lessons runs the same algorithm. Here is its update of the critic. Compare it with your `critic_losses`
-# and the first half of your `step`: you should find the outer tape, the penalty inside it, and the update. The division by the global batch size is inside `critic_loss`, which lesson 01 showed.
+# *The solution is the library's `standalone.py`, which has the same program in one file. Its loop, without its data pipeline, has been traced under `TPUStrategy`. The whole of it has been trained through JAX's runtime, with a CPU device standing in for the chip. None of it has been run on a TPU.*
+#
+# Through JAX's runtime, each `strategy.run` starts the compiled program once, which is called a **launch**. It sends the batch to the chip, and brings the new weights and optimizer state back to the host, where
+# TensorFlow keeps its variables. That copying takes time in every step, so on this route the loop of part 3 saves less. The library's `Trainer` keeps the weights on the chip and takes many steps in one
+# launch, so it is the better choice for a long run, though it cannot train a GAN that takes class labels. It takes your own networks, as in `Trainer(strategy, config, data, critic=make_critic)`, and
+# steps of your own if they have the arguments of the library's `critic_step` and `generator_step`.
+#
+# Both `TPUStrategy` and the route through JAX trace the step once for all replicas, so the replica's number is a tensor there, and never a Python `int`.
+#
+# ## Checklist for your own code
+#
+# - There is one resolver, with `tpu="local"`, and it is passed to both `initialize_tpu_system` and `TPUStrategy`.
+# - Networks, optimizers and metrics are built in the scope, and the optimizers are built before a restore.
+# - Every batch has the same shape, and every number that changes between calls is a tensor.
+# - The seed of each draw holds the update's number and the replica's.
+# - The loop is inside a `tf.function`, and goes around `strategy.run`.
+# - The checkpoint holds the optimizers, whose `iterations` say how many steps have been taken. This one does not hold the place in the data, so a resumed run shuffles afresh.
+#
+# **Reference.** TensorFlow's [`TPUStrategy`](https://tensorflow.org/api_docs/python/tf/distribute/TPUStrategy) page.
+#
+# **Next:** [05 · Why did this run fail?](05_instability.ipynb)
+#
+# ## Going further
+#
+# ### The library's version, beside yours
+#
+# The `Trainer` of the other lessons runs the same algorithm. Here is its update of the critic. Compare it with your `critic_loss`
+# and the first half of your `step`: you should find the outer tape, the penalty inside it, and the update. The division by the global batch size is inside `losses.critic_loss`, which lesson 01 showed.
 
 # %%
 from tutorial_lib import loop as library_loop
@@ -564,44 +568,21 @@ source.show(library_loop.take_steps)
 # - **It counts the critic's updates with a tensor,** outside `strategy.run`. A slider can then change their number without a new trace, and each update gets fresh real examples.
 # - **It logs every replica's share of every update,** where your metrics keep one mean. Lesson 05 uses the differences between the shares to find faults.
 #
-# ## On a TPU
-#
-# *The solution's loop, without its data pipeline, has been traced under `TPUStrategy`. The whole solution has been trained through JAX's runtime, with a CPU device standing in for the chip. None of it has been run on a TPU.*
-#
-# Through JAX's runtime, each `strategy.run` starts the compiled program once, which is called a **launch**. It sends the batch to the chip, and brings the new weights and optimizer state back to the host, where
-# TensorFlow keeps its variables. That copying takes time in every step, so on this route the loop of part 5 saves less. The library's `Trainer` keeps the weights on the chip and takes many steps in one
-# launch, so it is the better choice for a long run, though it cannot train a GAN that takes class labels. It takes your own networks, as in `Trainer(strategy, config, data, critic=make_critic)`, and
-# steps of your own if they have the arguments of the library's `critic_step` and `generator_step`.
-#
-# Both `TPUStrategy` and the route through JAX trace the step once for all replicas, so the replica's number is a tensor there, and never a Python `int`.
-#
-# ## Checklist for your own code
-#
-# - There is one resolver, with `tpu="local"`, and it is passed to both `initialize_tpu_system` and `TPUStrategy`.
-# - Networks, optimizers and metrics are built in the scope, and the optimizers are built before a restore.
-# - Every batch has the same shape, and every number that changes between calls is a tensor.
-# - The seed of each draw holds the update's number and the replica's.
-# - The loop is inside a `tf.function`, and goes around `strategy.run`.
-# - The checkpoint holds the optimizers, and with them the step. This one does not hold the place in the data, so a resumed run shuffles afresh.
-#
-# **Reference.** TensorFlow's [`TPUStrategy`](https://tensorflow.org/api_docs/python/tf/distribute/TPUStrategy) page.
-#
-# **Next:** [05 · Why did this run fail?](05_instability.ipynb)
-#
-# ## Going further
-#
 # ### Why `steps` is a tensor
 #
-# We borrow the finished program's loop, and time four calls with plain Python numbers, and then two with tensors.
+# We time four calls of the loop with plain Python numbers, and then two with tensors.
 
 # %%
 import time
 
 with two.scope():
-    networks = make_network((LATENT_DIM,), (8, 8, 1), "tanh"), make_network((8, 8, 1), (1,))
+    networks = (
+        training.make_network((LATENT_DIM,), (8, 8, 1), "tanh"),
+        training.make_network((8, 8, 1), (1,)),
+    )
     optimizers = keras.optimizers.Adam(), keras.optimizers.Adam()
-timed_loop = standalone.make_loop(two, standalone.make_step(*networks, *optimizers, 64))
-timed_batches = standalone.make_batches(two, digits)
+timed_loop = training.make_loop(two, training.make_step(*networks, *optimizers, 64))
+timed_batches = training.make_batches(two, digits)
 
 for count in (2, 2, 3, 3, tf.constant(2), tf.constant(3)):
     started = time.perf_counter()
@@ -631,8 +612,8 @@ with tf.device(two.extended.worker_devices[0]):
         started = time.perf_counter()
         score(digits[:size])
         print(f"a batch of {size} took {time.perf_counter() - started:.3f} s")
-    program = score.experimental_get_compiler_ir(digits[:100])(stage="hlo")
-signature = next(line for line in program.splitlines() if line.startswith("ENTRY"))
+    compiled = score.experimental_get_compiler_ir(digits[:100])(stage="hlo")
+signature = next(line for line in compiled.splitlines() if line.startswith("ENTRY"))
 print(signature[signature.index("(") :][:60], "...")
 
 # %% [markdown]

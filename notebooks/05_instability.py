@@ -20,10 +20,10 @@
 # %% [markdown]
 # # 05 · Why did this run fail?
 #
-# When a run goes wrong on a TPU, it is tempting to blame the devices. Sometimes the distribution really is the cause, and more often it is the settings.
+# When a run goes wrong on a TPU, it is tempting to blame the devices. The cause may be the distribution, or it may be settings that would fail on one device too.
 # After this lesson you can read a run's measurements, test whether the replicas have anything to do with it, and choose the next experiment.
 #
-# Allow 45 minutes; the cells compute for about one. The saved outputs come from a CPU.
+# Allow 60 minutes; the cells compute for about one. The saved outputs come from a CPU.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]
 # @title Set up: find the lessons' library and the TPU
@@ -38,7 +38,7 @@ LIBRARY = ""  # the project's address, if `make colab REPO=owner/name` has writt
 ROUTE = "auto"  # to the TPU; or "tensorflow", "jax", "cpu"
 
 
-def _library(mark="tutorial_lib/serves/lessons-0.4.txt"):  # an older library lacks this file
+def _library(mark="tutorial_lib/serves/lessons-0.5.txt"):  # an older library lacks this file
     newest_first = sorted(Path.cwd().iterdir(), key=lambda path: -path.lstat().st_mtime)
     for place in [*map(Path, sys.path), Path.cwd(), *Path.cwd().parents, *newest_first]:
         if os.path.isfile(place / mark):
@@ -79,21 +79,13 @@ with bootstrap.quiet():
 import keras
 import numpy as np
 
-from tutorial_lib import (
-    data,
-    exercises,
-    faults,
-    plots,
-    quality,
-    source,
-    steps,
-    widgets,
-)
+from tutorial_lib import data, exercises, faults, plots, quality, source, standalone, steps, widgets
 from tutorial_lib.config import Config
 from tutorial_lib.diagnostics import diagnose
 from tutorial_lib.runtime import cpu_strategy
 from tutorial_lib.training import Trainer
 
+cpu_strategy(8)  # before the first tensor, it splits the CPU into devices
 ring = data.load("8gaussians")
 config = Config.for_data("8gaussians").replace(steps=400, log_every=10)
 
@@ -102,7 +94,7 @@ config = Config.for_data("8gaussians").replace(steps=400, log_every=10)
 # ## A loss that only looks unstable
 #
 # We train on four replicas, and log one extra number: the mean of the critic's loss over replica 0's own
-# shard. That is what you get if you read just the first replica's share and multiply it by $N$, as Keras's progress bar may do on a TPU.
+# shard. That is replica 0's share multiplied by $N$. You may see such a number under `TPUStrategy`, where Keras's progress bar reads only the first replica.
 # After 400 steps we all but stop the learning, and watch 150 single batches go by.
 
 
@@ -156,8 +148,8 @@ widgets.show(plots.dashboard(title, healthy, ring, healthy_samples))
 
 # %% [markdown]
 # - **Distance.** After an early swing, the `gap` falls as the generator learns. `distance_bound` is a second opinion that does not use the critic: it is lesson 01's $W$ on a line,
-#   taken along several directions, so apart from sampling noise the true $W$ is at least this large. The two should fall together.
-# - **Slope.** `slope_mean` starts well above 1 and falls as the fakes get close, as the formula of [lesson 03](03_gradient_penalty.ipynb) says it should. Here λ is 0.1. If we take the last `distance_bound`, about 0.2, as a rough value of $W$, the formula gives a slope of 2.
+#   taken along several directions, less the distance that real samples score by chance. The true $W$ is at least about this large, and may be a good deal larger. The two should fall together.
+# - **Slope.** `slope_mean` starts well above 1 and falls as the fakes get close, as the formula of [lesson 03](03_gradient_penalty.ipynb) says it should. It is still about 2 at the end, because λ is only 0.1.
 # - **Variety.** `diversity` counts how many regions of the data the samples reach, relative to the data itself, so 1 is right. It falls in mode collapse.
 # - **Noise.** `noise_spread` measures how much the replicas' noise differs. It must not be 0.
 # - **Weights.** `weight_drift` is the largest difference between the replicas' weights, and must be exactly 0. A run with weight clipping also shows `clipped_share`, the fraction of weights at the limit.
@@ -170,8 +162,8 @@ print(str(diagnose(healthy)).splitlines()[0])
 # %% [markdown]
 # ## Is it the replicas?
 #
-# One test catches most faults that come from the replicas. Take a few SGD steps on one replica and again on two, with the *same* examples and noise, and compare how far the weights moved. We look at the critic's first layer.
-# In your own code, compare both networks, and draw the noise once for the global batch, because lesson 04's `draw` gives other noise for each replica count. If the two runs
+# One test catches most faults that come from the replicas. Take a few SGD steps on one replica and again on two, with the *same* examples and noise, and compare how far the weights moved. Here we look at the critic's first layer,
+# and in the exercise you write the whole test for your own code. If the two runs
 # differ by more than rounding, something in your step depends on the number of replicas. Long runs tell you nothing here, because they drift apart even when the code is right.
 #
 # We try the right step and three suspects. One is the mean penalty of lesson 02. Another is a hand-written update that skips the optimizer, and so skips the all-reduce.
@@ -248,7 +240,7 @@ for name, parts in suspects.items():
 # | `mode_collapse` | Too little variety |
 #
 # There are seven cases, each a real run on the ring with two replicas, and one of them is healthy. Here is the first.
-# Compare each chart with the healthy run's, and read the numbers on the axes. When the gap grows very large, its axis turns logarithmic.
+# Compare each chart with the healthy run's, and read the numbers on the axes. Good samples do not prove that a run is healthy. When the gap grows very large, its axis turns logarithmic.
 
 
 # %% cellView="form" jupyter={"source_hidden": true}
@@ -273,20 +265,20 @@ panel
 
 
 # %% [markdown]
-# **Try** cases 2 and 6. Both end with too little variety. Which chart tells their causes apart?
+# **Try** all seven cases before you open the answers here. Then put cases 1 and 6 side by side. Which chart differs most between them, and what does it tell you?
 #
 # <details><summary>Answer</summary>
 #
-# The one called distance. In case 2 the gap is large: the critic sees the problem, and the generator, whose rate was far too high, no longer
-# responds. In case 6 the gap is tiny beside `distance_bound`: the critic learns too slowly to see anything, and the fakes have drifted out of the picture.
+# Both end with too little variety, and the chart called distance tells their causes apart. In case 1 the gap is large: the critic sees the problem, and the generator, whose rate was far too high, no longer
+# responds. In case 6 the gap falls below zero while `distance_bound` grows. The critic learns too slowly to follow the fakes, so it scores them above the real points while they drift out of the picture.
 #
 # </details><br>
 #
-# **Try** cases 3 and 5. Both make a good ring, but only one of them is healthy. What gives the other away?
+# **Try** cases 3 and 5. Could you have diagnosed them from the samples alone?
 #
 # <details><summary>Answer</summary>
 #
-# In case 5, `noise_spread` lies at 0: the two replicas draw the same noise. The samples hardly suffer, because 64 different fakes are still plenty for this ring. Case 3 only has a small λ, and so a steep slope.
+# No, both make a good ring. In case 5, `noise_spread` lies at 0: the two replicas draw the same noise. The samples hardly suffer, because 64 different fakes are still plenty for this ring. Case 3 is healthy. It only has a small λ, and so a steep slope.
 #
 # </details><br>
 #
@@ -294,31 +286,78 @@ panel
 #
 # ## Exercise
 #
-# A colleague sets $\lambda = 0.1$, and you suspect a mean penalty. From a well-trained critic's gap and
-# slope, work out the $\lambda$ that is really in force. Recall from lesson 03 that slope $= 1 + W/(2\lambda)$, and that gap $=$ slope $\times\ W$.
-
+# Write the test of one replica against two, for any step. Your function gets three things.
+#
+# - `make_networks()` returns a new generator and a new critic, with new random weights each time.
+# - `make_step(generator, critic, generator_optimizer, critic_optimizer, global_batch_size)` returns a step, as in [lesson 04](04_write_the_loop.ipynb).
+# - `batch` is a tuple of arrays with one row for each example, such as `(real, noise)`. The step takes one shard of each, as in `step(real, noise)`.
+#
+# Under `cpu_strategy(1)` and then under `cpu_strategy(2)`, build the networks and two SGD optimizers in the scope, and take one step on the batch. Both runs have to start from the same weights, which `get_weights` and `set_weights` can copy.
+# To deal out the batch, make a data set of one element with `tf.data.Dataset.from_tensors(batch)`, and distribute it as in lesson 00. That element is already the tuple of arguments for `strategy.run`. The global batch size is `len(batch[0])`.
+#
+# A network's movement is the change in all its weights, as one vector. For each network, take the length of the difference between its two movements, and divide it by the length of its movement on one replica. Return the larger of the two results.
 
 # %% tags=["exercise"]
-def my_weight(gap, slope):
+my_difference = None  # forget any earlier answer
+
+
+def my_difference(make_networks, make_step, batch):
     raise NotImplementedError
 
 
-passed = exercises.check("weight_in_force", my_weight)
-
+passed = exercises.check("one_against_two", my_difference)
 
 # %% [markdown]
 # <details><summary>Solution</summary>
 #
 # ```python
-# def my_weight(gap, slope):
-#     distance = gap / slope
-#     return distance / (2 * (slope - 1))
+# def my_difference(make_networks, make_step, batch):
+#     start = [network.get_weights() for network in make_networks()]
+#
+#     def movements(strategy):
+#         with strategy.scope():
+#             networks = make_networks()
+#             for network, weights in zip(networks, start):
+#                 network.set_weights(weights)
+#             optimizers = [keras.optimizers.SGD(0.01) for _ in networks]
+#             step = make_step(*networks, *optimizers, len(batch[0]))
+#         dataset = strategy.experimental_distribute_dataset(tf.data.Dataset.from_tensors(batch))
+#         strategy.run(step, next(iter(dataset)))
+#         return [
+#             np.concatenate(network.get_weights(), axis=None) - np.concatenate(weights, axis=None)
+#             for network, weights in zip(networks, start)
+#         ]
+#
+#     pairs = zip(movements(cpu_strategy(1)), movements(cpu_strategy(2)))
+#     return max(np.linalg.norm(two - one) / np.linalg.norm(one) for one, two in pairs)
 # ```
 #
-# An answer near 0.1 speaks against a mean penalty, and one near $N \times 0.1$ points to it. This does not clear the rest of the code, because a mistake that scales the whole loss leaves the answer unchanged. Do not rely on this for images, where the critic finds only a part of $W$.
+# Rounding gives a result well below 0.01. A loss that is twice too large gives 1.
 #
-# </details>
+# </details><br>
 #
+# Lesson 04's step draws its own noise, which differs between one replica and two. You could change it to take the noise from the batch. Or you can test it with networks for which the draws make no difference: a generator that ignores its noise, and a linear critic, whose slope is the same at every mix.
+# Once your function is correct, the next cell tries it in that way on lesson 04's solution. To test your own step instead, load it with `exercises.Program("runs/my_wgan").load("step.py").make_step`, and pass that in place of `standalone.make_step`. The library's `audit_replicas` is this same test, with more checks around it.
+
+
+# %%
+def simple_networks():
+    def dense(units):
+        return keras.layers.Dense(units, bias_initializer="random_normal", kernel_regularizer="l2")
+
+    deaf, to_image = keras.layers.Rescaling(0.0), keras.layers.Reshape((8, 8, 1))
+    generator = keras.Sequential([keras.Input((standalone.LATENT_DIM,)), deaf, dense(64), to_image])
+    critic = keras.Sequential([keras.Input((8, 8, 1)), keras.layers.Flatten(), dense(1)])
+    return generator, critic
+
+
+if passed:
+    apart = my_difference(simple_networks, standalone.make_step, (data.load("digits")[:16],))
+    print(f"One replica and two differ by {apart:.0e} of the movement.")
+else:
+    print("This cell waits for the exercise above.")
+
+# %% [markdown]
 # ## On a TPU
 #
 # *This is what we expect of a TPU. The saved outputs are from CPU replicas.*
@@ -460,6 +499,12 @@ for axes, constraint in zip(row, CONSTRAINTS, strict=True):
     for critic_steps, style in ((1, plots.RIGHT), (5, {"color": "#009E73", "linestyle": "--"})):
         path = dirac(constraint, critic_steps)
         axes.plot(*path.T, linewidth=1, label=f"{critic_steps}: ±{swing(path):.2f}", **style)
+        for start in (3, 14):  # two arrows show which way the path goes
+            arrow = {"arrowstyle": "-|>", "color": style["color"], "mutation_scale": 16}
+            axes.annotate(
+                "", path[start + 1], path[start], arrowprops=arrow | {"shrinkA": 0, "shrinkB": 0}
+            )
+    axes.plot(0, 0, "k+", markersize=9)
     axes.set(title=constraint, xlabel="generator θ", ylim=(-4.6, 2.8))
     axes.legend(
         fontsize="small",
@@ -474,7 +519,7 @@ widgets.show(fig)
 # The circling needs no penalty: it is in the game itself. Clipping and the two-sided penalty fail to stop it, because both are content
 # with a tilted critic when the fake is already in the right place. The zero-centred penalty flattens the critic there, and acts as friction.
 #
-# The generator's position is the horizontal axis. In the first three charts, five critic steps narrow the generator's swing, but the orbit still does not close in. Would a lower rate help? We give each rate enough steps to go equally far.
+# The generator's position is the horizontal axis, and the cross marks the goal. In the first three charts, five critic steps narrow the generator's swing, but the orbit still does not close in. Would a lower rate help? We give each rate enough steps to go equally far.
 
 # %%
 swings = {

@@ -24,7 +24,7 @@
 # each of the critic's weights to $[-c, c]$. After this lesson you can do that correctly under a strategy, show what it
 # does to a critic, and judge the claim that the gradient penalty "suits TPUs better".
 #
-# Allow 40 minutes; the cells compute for about one and a half. The saved outputs come from a CPU.
+# Allow 50 minutes; the cells compute for about one and a half. The saved outputs come from a CPU.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]
 # @title Set up: find the lessons' library and the TPU
@@ -39,7 +39,7 @@ LIBRARY = ""  # the project's address, if `make colab REPO=owner/name` has writt
 ROUTE = "auto"  # to the TPU; or "tensorflow", "jax", "cpu"
 
 
-def _library(mark="tutorial_lib/serves/lessons-0.4.txt"):  # an older library lacks this file
+def _library(mark="tutorial_lib/serves/lessons-0.5.txt"):  # an older library lacks this file
     newest_first = sorted(Path.cwd().iterdir(), key=lambda path: -path.lstat().st_mtime)
     for place in [*map(Path, sys.path), Path.cwd(), *Path.cwd().parents, *newest_first]:
         if os.path.isfile(place / mark):
@@ -360,6 +360,9 @@ print(f"A critic step with the penalty takes {flops:.2f} times the FLOPs of one 
 
 
 # %% tags=["exercise"]
+my_update = None  # forget any earlier answer
+
+
 def my_update(critic, optimizer, gradients, clip_value):
     raise NotImplementedError
 

@@ -24,7 +24,7 @@
 # caught up. Between runs with different penalties, neither the loss nor the gap is a safe guide. After this lesson you can watch a run as it trains,
 # tune λ and the learning rate without fooling yourself, and carry the settings from one replica to eight.
 #
-# Allow 40 minutes; the cells compute for about one and a half. [Lesson 05](05_instability.ipynb) explains the
+# Allow 50 minutes; the cells compute for about one and a half. [Lesson 05](05_instability.ipynb) explains the
 # dashboard. The saved outputs come from a CPU.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]
@@ -40,7 +40,7 @@ LIBRARY = ""  # the project's address, if `make colab REPO=owner/name` has writt
 ROUTE = "auto"  # to the TPU; or "tensorflow", "jax", "cpu"
 
 
-def _library(mark="tutorial_lib/serves/lessons-0.4.txt"):  # an older library lacks this file
+def _library(mark="tutorial_lib/serves/lessons-0.5.txt"):  # an older library lacks this file
     newest_first = sorted(Path.cwd().iterdir(), key=lambda path: -path.lstat().st_mtime)
     for place in [*map(Path, sys.path), Path.cwd(), *Path.cwd().parents, *newest_first]:
         if os.path.isfile(place / mark):
@@ -124,8 +124,26 @@ for name, penalty in penalties.items():
 #
 # </details><br>
 #
-# The third run also tells us what went wrong in the second. A large λ was not enough to do the damage; it took a large λ on *both* sides. The two-sided penalty charges for slopes below 1 as well. A likely explanation is that this makes the critic slow to turn round,
-# because the direct way from one tilt to the opposite one passes through a slope of 0. The critic then keeps pointing the old way after the fakes have moved. Its gap can then even fall below zero.
+# The third run also tells us what went wrong in the second. A large λ was not enough to do the damage; it took a large λ on *both* sides. The two-sided penalty charges for slopes below 1 as well.
+#
+# A critic with one weight shows how that can trap it. Let $f(x) = \psi x$ on a line, with the real data a distance $W$ to the right of the fakes, so that $\psi$ should be positive. Suppose that the fakes have just overshot, and $\psi$ is still $-1$.
+# The way from $-1$ to $+1$ passes through a slope of 0, for which the two-sided penalty charges the whole of λ. The next cell runs gradient descent on the loss $\lambda \cdot \text{penalty} - W\psi$, with $W = 1$. Look at the sign of each result.
+
+
+# %%
+def final_tilt(gp_weight, constraint="two_sided"):
+    psi = -1.0
+    for _ in range(30_000):
+        excess = abs(psi) - 1 if constraint == "two_sided" else max(abs(psi) - 1, 0)
+        psi -= 0.01 * (2 * gp_weight * excess * np.sign(psi) - 1)
+    return psi
+
+
+for name, penalty in penalties.items():
+    print(f"{name:18} ψ ends at {final_tilt(**penalty):+.2f}")
+
+# %% [markdown]
+# With a large two-sided λ, the critic stays tilted the wrong way, and its gap is negative. A real network has more ways to turn round than this one has. So this shows what the trap is, and does not prove that nothing else went wrong on the ring.
 #
 # ## A measure that does not use the critic
 #
@@ -193,7 +211,7 @@ panel
 #
 # <details><summary>Answer</summary>
 #
-# Not nearly as much. The gap falls to a fraction of what it was, while $W$ changes little. It is mostly the ruler that has changed.
+# Not nearly as much. The gap falls to a fraction of what it was, while $W$ changes little. The gap fell mainly because the larger λ lowered the critic's slope.
 #
 # </details><br>
 #
@@ -233,7 +251,7 @@ fig.colorbar(image, label="exact W, mean of the two seeds", extend="max")
 widgets.show(fig)
 
 # %% [markdown]
-# Within the good region, two seeds differ about as much as two squares do, so the grid names no winner. It tells you where the edges are. There is a cliff at λ = 10. The lowest rate is a little worse, and at the highest a run can fail outright, as one seed did in the saved grid. Choose a square away from the edges, such as λ = 0.1 at a rate of 0.008.
+# Within the good region, two seeds differ about as much as two squares do, so the grid names no winner. It tells you where the edges are. At λ = 10 the choice of rate matters much more. In the saved grid, three of the four rates fail there, and 0.008 still gives a fair result, though a worse one than any smaller λ. The lowest rate is a little worse, and at the highest a run can fail outright, as one seed did in the saved grid. Choose a square away from the edges, such as λ = 0.1 at a rate of 0.008.
 # The scores are at most a little worse at the smallest λ, so this grid has not found that edge. Finally, confirm the choice on a seed that had no say in it.
 
 # %%
@@ -241,8 +259,8 @@ fresh = final_distance(gp_weight=0.1, learning_rate=0.008, seed=2)
 print(f"On a new seed, W = {fresh:.2f}.")
 
 # %% [markdown]
-# The WGAN-GP paper reports that λ = 10 worked for everything from toy tasks to large images, while its published code for toy tasks uses 0.1. The smaller value makes sense if you remember that the slope depends on $W/\lambda$.
-# Images lie tens of units apart, and the ring is three units wide. A large λ can learn the ring too, as 5 did in lesson 00, but it needs more steps.
+# The WGAN-GP paper reports that λ = 10 worked for everything from toy tasks to large images, while its published code for toy tasks uses 0.1. The smaller value suits the ring, which is only three units wide. Images lie much farther apart: about 11 units for the small pictures of lesson 09.
+# A large λ can learn the ring too, as 5 did in lesson 00, but it needs more steps.
 #
 # ## From one replica to eight
 #
@@ -279,6 +297,9 @@ for name, values in outcome.items():
 
 
 # %% tags=["exercise"]
+my_monitor = None  # forget any earlier answer
+
+
 def my_monitor(gaps, slopes, global_batch_size):
     raise NotImplementedError
 

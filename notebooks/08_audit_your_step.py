@@ -20,11 +20,11 @@
 # %% [markdown]
 # # 08 · Is my own step right?
 #
-# Most people do not start from an empty cell. They have a WGAN-GP that works on one device, and want it on several. In this lesson we
+# Lesson 04 ported a loop that was written by hand. Many people have a WGAN-GP that Keras's `fit` trains instead. In this lesson we
 # move such a program under a strategy, and meet each failure on the way. After it you can hand your own code to an audit, mend what it finds,
 # and keep the audit as a test.
 #
-# Allow an hour; the cells compute for about one and a half minutes, and "Going further" for a few more. The audit runs on CPU replicas wherever you are, and
+# Allow 80 minutes; the cells compute for about one and a half minutes, and "Going further" for a few more. The audit runs on CPU replicas wherever you are, and
 # the saved outputs come from a CPU.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]
@@ -40,7 +40,7 @@ LIBRARY = ""  # the project's address, if `make colab REPO=owner/name` has writt
 ROUTE = "auto"  # to the TPU; or "tensorflow", "jax", "cpu"
 
 
-def _library(mark="tutorial_lib/serves/lessons-0.4.txt"):  # an older library lacks this file
+def _library(mark="tutorial_lib/serves/lessons-0.5.txt"):  # an older library lacks this file
     newest_first = sorted(Path.cwd().iterdir(), key=lambda path: -path.lstat().st_mtime)
     for place in [*map(Path, sys.path), Path.cwd(), *Path.cwd().parents, *newest_first]:
         if os.path.isfile(place / mark):
@@ -80,7 +80,7 @@ with bootstrap.quiet():
 import keras
 import numpy as np
 
-from tutorial_lib import data, faults, losses, plots, quality, source, widgets
+from tutorial_lib import data, exercises, faults, losses, plots, quality, source, widgets
 from tutorial_lib.audit import audit_step
 from tutorial_lib.runtime import best_strategy, cpu_strategy
 from tutorial_lib.validation import validate
@@ -108,7 +108,7 @@ def networks():
 # ## A program that works on one device
 #
 # Here is a WGAN-GP for the 8 × 8 digits in the usual Keras style: a `keras.Model` with its own `train_step`, trained by `fit`. On one
-# device there is nothing wrong with it. Read it, and note each line that you would distrust on several.
+# device it trains correctly, though it leaves out lesson 04's `tf.tuple`, so its logged loss can vary slightly. Read it, and note each line that you would distrust on several.
 
 
 # %%
@@ -261,7 +261,7 @@ class Mended(WGAN):
         return tf.random.normal((count, LATENT_DIM))
 
     def loss_of(self, values, network):
-        regularisers = tf.nn.scale_regularization_loss(sum(network.losses))
+        regularisers = tf.nn.scale_regularization_loss(sum(network.losses, 0.0))
         return tf.reduce_sum(values) / self.global_batch_size + regularisers
 
 
@@ -428,11 +428,14 @@ RUNGS = {  # what is measured, how, the right value, and the value that the bug 
 
 
 def judge(rung, answer):
+    if answer is None:
+        print("Not yet. This cell defines no function with the name that its last line checks.")
+        return
     what, measure, right, with_the_bug = RUNGS[rung]
     try:
         found = measure(answer)
     except Exception as error:
-        print(f"Not yet. Your function raised {type(error).__name__}: {str(error)[:200]}")
+        print(exercises.explain(error, answer))
         return
 
     def equals(value):
@@ -453,6 +456,9 @@ def judge(rung, answer):
 
 
 # %% tags=["exercise"]
+share = None  # forget any earlier answer
+
+
 def share(values, global_batch_size):
     return tf.reduce_sum(values) / tf.cast(tf.shape(values)[0], tf.float32)
 
@@ -476,6 +482,9 @@ judge(1, share)
 
 
 # %% tags=["exercise"]
+slopes = None  # forget any earlier answer
+
+
 def slopes(gradients):
     return tf.reduce_mean(tf.sqrt(tf.reduce_sum(gradients**2, axis=1) + 1e-12), axis=[1, 2])
 
@@ -499,6 +508,9 @@ judge(2, slopes)
 
 
 # %% tags=["exercise"]
+critic_share = None  # forget any earlier answer
+
+
 def critic_share(real_scores, fake_scores, penalties, global_batch_size):
     return tf.reduce_sum(fake_scores - real_scores + 10 * penalties) / global_batch_size
 
@@ -523,6 +535,9 @@ judge(3, critic_share)
 
 
 # %% tags=["exercise"]
+mixed_points = None  # forget any earlier answer
+
+
 def mixed_points(real, fake):
     return fake + tf.random.uniform(tf.shape(real)) * (real - fake)
 
@@ -546,6 +561,9 @@ judge(4, mixed_points)
 
 
 # %% tags=["exercise"]
+draw_noise = None  # forget any earlier answer
+
+
 def draw_noise(step, count):
     return tf.random.stateless_normal([count, 12], seed=[step, 0])
 
@@ -573,7 +591,9 @@ judge(5, draw_noise)
 # itself, and `label_shape=` for a conditional GAN. Also pass your real networks to `audit_step`, as `generator=` and `critic=`. Without them it cannot check their regularisers, Dropout or BatchNorm. [The audit's manual](../docs/audit.md) has a recipe for each.
 #
 # `report.ok` is `True` when the audit could see your step's arithmetic and no check failed, so the audit works as a test. If something hides the arithmetic, as random augmentation does, the report says NOT AUDITED and tells you what to turn off.
-# TensorFlow can split the CPU into replicas only before it makes its first tensor, so call `cpu_strategy(8)` at the top of your `conftest.py`.
+# TensorFlow can split the CPU into replicas only before it makes its first tensor, so call `cpu_strategy(8)` at the top of your `conftest.py`. In a test, write `assert report.ok, report`.
+#
+# If your loss is not a Wasserstein loss, call `audit_replicas` in the same way, without `gp_weight`. It does not know what your gradient should be. It checks only that one replica and several take the same step.
 
 
 # %%
@@ -584,18 +604,46 @@ def make_step(generator, critic, generator_optimizer, critic_optimizer, global_b
     return model
 
 
-def test_my_step_is_right_on_two_replicas():
-    generator, critic = networks()
-    report = audit_step(
-        make_step, SHAPE, LATENT_DIM, gp_weight=1.0, replicas=2, generator=generator, critic=critic
-    )
-    assert report.ok, report  # on failure, pytest prints the report
+my_generator, my_critic = networks()
+report = audit_step(
+    make_step,
+    SHAPE,
+    LATENT_DIM,
+    gp_weight=1.0,
+    replicas=2,
+    generator=my_generator,
+    critic=my_critic,
+)
+print(str(report).splitlines()[0])
+print_failures(report)
 
-
-# To audit your own program here, take the # from the next line.
-# test_my_step_is_right_on_two_replicas()
 
 # %% [markdown]
+# ### Count what your pipeline delivers
+#
+# The audit sees the step, and not the data that reaches it. A pipeline can lose most of the data without an error. For example, `dataset.shard(N, i)` keeps every $N$-th example. It is meant for several hosts that each read a part.
+# On one host the strategy already deals out each batch, so `shard` only throws examples away. The function below takes one pass, without `repeat` or random augmentation, and counts the different examples that reach the replicas. Give it your own pipeline.
+
+
+# %%
+def count_examples(batches, strategy):
+    seen = set()
+    for batch in strategy.experimental_distribute_dataset(batches):
+        examples = tf.nest.flatten(batch)[0]  # without their labels, if they have any
+        for shard in strategy.experimental_local_results(examples):
+            seen.update(hash(example.tobytes()) for example in shard.numpy())
+    return len(seen)
+
+
+pipeline = tf.data.Dataset.from_tensor_slices(digits)
+whole = count_examples(pipeline.batch(B, drop_remainder=True), four)
+sharded = count_examples(pipeline.shard(4, 0).batch(B, drop_remainder=True), four)
+print(f"Of {len(digits):,} digits, one pass delivers {whole:,}.")
+print(f"With .shard(4, 0), it delivers {sharded:,}.")
+
+# %% [markdown]
+# The first count is short only by the last, incomplete batch. The second is a quarter of the data, and the replicas would never see the rest.
+#
 # ## On a TPU
 #
 # The audit's `tpu_trace` check traces your step under the real `TPUStrategy`, given a description of a TPU in place of a real one. It cannot tell

@@ -24,7 +24,7 @@
 # on your own images, judge the result without asking the critic, and carry on where you were when Colab
 # drops the connection.
 #
-# Allow 40 minutes; on two CPU cores the cells compute for two or three. With an accelerator the run has many more
+# Allow 50 minutes; on two CPU cores the cells compute for two or three. With an accelerator the run has many more
 # steps. The saved outputs come from a CPU.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]
@@ -40,7 +40,7 @@ LIBRARY = ""  # the project's address, if `make colab REPO=owner/name` has writt
 ROUTE = "auto"  # to the TPU; or "tensorflow", "jax", "cpu"
 
 
-def _library(mark="tutorial_lib/serves/lessons-0.4.txt"):  # an older library lacks this file
+def _library(mark="tutorial_lib/serves/lessons-0.5.txt"):  # an older library lacks this file
     newest_first = sorted(Path.cwd().iterdir(), key=lambda path: -path.lstat().st_mtime)
     for place in [*map(Path, sys.path), Path.cwd(), *Path.cwd().parents, *newest_first]:
         if os.path.isfile(place / mark):
@@ -178,7 +178,8 @@ if on_cpu:
     wanted = Config.for_data(name).replace(steps=2400, global_batch_size=32, width=16)
 else:
     wanted = Config.for_data(name).replace(steps=10_000, precision=best_precision(strategy))
-folder = next(RUNS.glob(f"{name}-*"), RUNS / f"{name}-{wanted.precision}")
+earlier = [RUNS / f"{name}-{precision}" for precision in ("float32", "mixed_bfloat16")]
+folder = next(filter(Path.exists, earlier), RUNS / f"{name}-{wanted.precision}")
 
 
 # %% [markdown]
@@ -186,7 +187,7 @@ folder = next(RUNS.glob(f"{name}-*"), RUNS / f"{name}-{wanted.precision}")
 # The folded `train_and_watch` calls it, and draws the samples on the way.
 #
 # If you raise `steps` above and run these cells again, the run trains on. The learning rate falls along a cosine that ends at `steps`, so that also raises the rate again, and the samples may get worse before they get better.
-# A saved run keeps its other settings, because you may reconnect to another kind of device. To change those, delete the folder.
+# A saved run keeps its other settings, because you may reconnect to another kind of device. To change those, or to lower `steps`, delete the folder or rename it.
 
 
 # %% cellView="form" jupyter={"source_hidden": true}
@@ -203,7 +204,7 @@ def settings_for(folder, wanted):
     kept = [
         f"{key} = {value}"
         for key, value in vars(saved).items()
-        if key != "steps" and value != vars(wanted)[key]
+        if (value > wanted.steps if key == "steps" else value != vars(wanted)[key])
     ]
     if kept:
         print(
@@ -214,13 +215,14 @@ def settings_for(folder, wanted):
 
 def train_and_watch(images, folder):
     trainer, live = Trainer(strategy, settings_for(folder, wanted), images), widgets.Live()
+    some = np.random.default_rng(0).permutation(len(trainer.data))[:64]  # from every sub-folder
 
     def draw():
         fig, pair = plots.figure(f"After {trainer.step:,} steps", 2, height=4.6)
         for axes, title, pictures in zip(
-            pair, ("real", "fake"), (trainer.data, trainer.sample(64)), strict=True
+            pair, ("real", "fake"), (trainer.data[some], trainer.sample(64)), strict=True
         ):
-            plots.grid(axes, pictures[:64], columns=8)
+            plots.grid(axes, pictures, columns=8)
             axes.set_title(title)
         live.show(fig)
 
@@ -228,7 +230,7 @@ def train_and_watch(images, folder):
         train_in_folder(
             trainer, folder, progress=False, on_row=lambda _: trainer.step % 200 or draw()
         )
-    except (KeyboardInterrupt, ValueError, OSError, FloatingPointError) as reason:
+    except (KeyboardInterrupt, ValueError, OSError, RuntimeError, FloatingPointError) as reason:
         raise Stopped(str(reason) or "Run this cell again to go on.") from None
     draw()
     return trainer
@@ -251,6 +253,8 @@ if saved_config(folder) is None:
         )
     except KeyboardInterrupt:
         print("The trainer is gone; only the folder is left.")
+    except RuntimeError as reason:  # another process has the folder
+        raise Stopped(reason) from None
 
 # %% [markdown]
 # A new trainer finds the folder, and goes on. Nothing random had to be saved. Each batch comes from the seed and the step number, so the resumed run
@@ -269,7 +273,7 @@ trainer = train_and_watch(images, folder)
 samples = trainer.sample(2000)
 shares, score = judge.class_shares(samples), judge.frechet(samples)
 findings = diagnose(trainer.history)
-print(*findings or ["No findings."], sep="\n")
+print(findings)
 
 # %% cellView="form" jupyter={"source_hidden": true}
 # @title Drawing: the gaps, and the share of each class
@@ -388,6 +392,9 @@ panel
 
 
 # %% tags=["exercise"]
+my_copied_share = None  # forget any earlier answer
+
+
 def my_copied_share(samples, real, limit):
     raise NotImplementedError
 
@@ -421,8 +428,8 @@ MY_FOLDER = None  # for example "/content/drive/MyDrive/my_pictures"
 def train_on(pictures):
     try:
         mine = data.load(pictures, size=32)
-    except ValueError as reason:
-        raise Stopped(reason) from None
+    except (KeyboardInterrupt, ValueError) as reason:
+        raise Stopped(str(reason) or "Stopped while the pictures were loading.") from None
     run = RUNS / f"mine-{zlib.crc32(mine.tobytes()):08x}"
     print(f"The run for these {len(mine):,} pictures is in the folder {run.name}.")
     return train_and_watch(mine, run)

@@ -23,7 +23,7 @@
 # Lesson 04's program is right, but a real project wants more: data that streams from files, class labels, augmentation, an averaged generator, and the scores that papers report.
 # We add those one at a time, and ask of each what changes when there are several replicas. After this lesson you have a program to start real work from.
 #
-# Allow an hour and a half; on two CPU cores the cells compute for three to five minutes. The saved outputs come from a CPU.
+# Allow 140 minutes; on two CPU cores the cells compute for three to five minutes. The saved outputs come from a CPU.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["setup"]
 # @title Set up: find the lessons' library and the TPU
@@ -38,7 +38,7 @@ LIBRARY = ""  # the project's address, if `make colab REPO=owner/name` has writt
 ROUTE = "auto"  # to the TPU; or "tensorflow", "jax", "cpu"
 
 
-def _library(mark="tutorial_lib/serves/lessons-0.4.txt"):  # an older library lacks this file
+def _library(mark="tutorial_lib/serves/lessons-0.5.txt"):  # an older library lacks this file
     newest_first = sorted(Path.cwd().iterdir(), key=lambda path: -path.lstat().st_mtime)
     for place in [*map(Path, sys.path), Path.cwd(), *Path.cwd().parents, *newest_first]:
         if os.path.isfile(place / mark):
@@ -336,7 +336,7 @@ def shift(pictures, chance, uniform):
 
 
 # %% [markdown]
-# Here is the step. Apart from the labels and the shifts, it is the one that you wrote in lesson 04.
+# Here is the step. Apart from the labels and the shifts, it is the one that you ported in lesson 04.
 
 
 # %% tags=["program"]
@@ -684,6 +684,9 @@ def check_r1(answer):
 
 
 # %% tags=["exercise"]
+r1_penalties = None  # forget any earlier answer
+
+
 def r1_penalties(critic, real, labels):
     raise NotImplementedError
 

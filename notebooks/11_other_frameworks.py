@@ -24,7 +24,7 @@
 # After this lesson you can work out the right divisor in any framework, and train a WGAN-GP on a TPU with Keras 3 and JAX.
 #
 # **This notebook needs nothing installed or uploaded.** It uses only what Colab's TPU runtime comes with, and no TensorFlow. It builds on [lesson 02](02_loss_aggregation.ipynb) and [lesson 03](03_gradient_penalty.ipynb), and borrows a few ideas from lessons 04 and 05. You do not need to know JAX.
-# Allow an hour; the cells compute for a minute or two. The saved outputs come from a CPU.
+# Allow 90 minutes; the cells compute for a minute or two. The saved outputs come from a CPU.
 
 # %%
 import os
@@ -403,7 +403,7 @@ print(f"The first layer's two movements differ by {difference:.0e} of their size
 #
 # ## Exercise
 #
-# In lesson 02 you wrote the share of a padded batch for TensorFlow. Now write it for DDP, which *averages* what the devices return. `values` and `mask` are NumPy arrays for one device's shard, and the mask is 1 for an example that counts and 0 for padding.
+# A short last batch can be padded to full size. In TensorFlow, a replica's share is then the sum of its unpadded losses, divided by the number of unpadded examples on all the replicas. Write the loss for DDP, which *averages* what the devices return. `values` and `mask` are NumPy arrays for one device's shard, and the mask is 1 for an example that counts and 0 for padding.
 # `unpadded` is the number that count, on all `devices` together. The average of your results must be the mean over those examples.
 
 
@@ -434,6 +434,9 @@ def check_ddp_loss(answer):
 
 
 # %% tags=["exercise"]
+ddp_loss = None  # forget any earlier answer
+
+
 def ddp_loss(values, mask, unpadded, devices):
     raise NotImplementedError
 

@@ -1,4 +1,3 @@
-import contextlib
 import importlib.metadata
 import linecache
 import os
@@ -55,19 +54,13 @@ def solutions(lesson):
 
 
 def run_cells(*cells):
-    """A reader's names after lesson 04's first cell and these, with IPython's list of inputs."""
-    first = (
-        "import keras\nimport numpy as np\nimport tensorflow as tf\n"
-        "from tutorial_lib import exercises\n"
-        "from tutorial_lib.standalone import draw, make_network, restore_newest\n"
-        "LATENT_DIM, GP_WEIGHT, CRITIC_STEPS, GLOBAL_BATCH_SIZE, CPU_REPLICAS = 12, 2.0, 3, 64, 2"
-    )
-    names = {"_ih": [first, *cells], "__name__": "__main__"}
-    for cell in names["_ih"]:
+    """A reader's names after these cells."""
+    first = "import keras, numpy as np, tensorflow as tf\nfrom tutorial_lib import exercises"
+    names = {"__name__": "__main__"}
+    for cell in (first, *cells):
         file = f"cell-{hash(cell)}.py"
         linecache.cache[file] = len(cell), None, f"{cell}\n".splitlines(True), file
-        with contextlib.suppress(SyntaxError):
-            exec(compile(cell, file, "exec"), names)
+        exec(compile(cell, file, "exec"), names)
     return names
 
 

@@ -11,6 +11,7 @@ import sys
 import time
 import urllib.request
 
+import nbformat
 import pytest
 
 from tests.browser import CHROMIUM, NO_CHROMIUM, launch, playwright
@@ -30,12 +31,18 @@ SETTINGS = {
     "apputils-extension/notification": '{"fetchNews": "false", "checkForUpdates": false}',
 }
 MINUTES = 60_000
+SMALL_PANEL = """from tutorial_lib import plots, widgets
+widgets.Panel(lambda size=1: plots.figure(str(size))[0], size=[1, 2])"""
 
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     home = tmp_path_factory.mktemp("lab")
     main(["lessons", str(home / "lessons")])
+    for name in ("first", "second"):
+        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(SMALL_PANEL)])
+        notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+        nbformat.write(notebook, home / f"lessons/{name}.ipynb")
     for name, text in SETTINGS.items():
         path = home / f"config/lab/user-settings/@jupyterlab/{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -50,6 +57,7 @@ def lab(tmp_path_factory):
     ).split()
     env = os.environ | {
         "JUPYTER_CONFIG_DIR": str(home / "config"),
+        "JUPYTER_CONFIG_PATH": str(ROOT / "tools/jupyter"),  # as `make lessons` sets it
         "JUPYTER_DATA_DIR": str(home / "data"),
     }
     with (home / "log").open("w") as log:
@@ -79,15 +87,62 @@ def page(browser):
     return browser.new_page(viewport={"width": 1400, "height": 1000})
 
 
-@pytest.mark.parametrize("lesson", CHOSEN, ids=lambda path: path.stem[:2])
-def test_run_all_then_move_a_control_and_the_result_changes(lab, page, lesson):
-    expect = playwright.expect
-    page.goto(lab.format(lesson.name))
+def command(page, name, **arguments):
+    page.evaluate(
+        "([n, a]) => jupyterapp.commands.execute(n, a).then(() => 0, () => 0)", [name, arguments]
+    )
+
+
+def wait_for_the_kernel(page):
     page.wait_for_function(
         "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'",
         timeout=2 * MINUTES,
     )
-    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').catch(() => 0)")
+
+
+def run_all(page):
+    wait_for_the_kernel(page)
+    command(page, "notebook:run-all-cells")
+
+
+def advice_and_picture(page):
+    """Those of the tab in front."""
+    tab = page.locator(f"[id='{page.evaluate('jupyterapp.shell.currentWidget.id')}']")
+    return tab.locator("p[class^=advice]"), tab.locator(".widget-vbox img")
+
+
+def test_a_saved_panel_keeps_its_picture_and_its_advice_beside_a_live_one(lab, page):
+    expect = playwright.expect
+    for name in ("first.ipynb", "second.ipynb"):
+        page.goto(lab.format(name))
+        run_all(page)
+        advice, picture = advice_and_picture(page)
+        expect(picture).to_be_visible()
+        expect(advice).to_have_css("display", "none")
+        if name == "first.ipynb":
+            command(page, "docmanager:save")
+            page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+
+    def reopened(name):
+        command(page, "docmanager:open", path=name)
+        page.wait_for_function(f"jupyterapp.shell.currentWidget.title.label == '{name}'")
+        wait_for_the_kernel(page)
+        return advice_and_picture(page)
+
+    advice, _ = reopened(CHOSEN[0].name)  # as it is published, with no panel
+    expect(advice).to_have_css("display", "block")
+    advice, picture = reopened("first.ipynb")  # as a reader saved it
+    expect(picture).to_be_visible(timeout=MINUTES)
+    assert picture.evaluate("img => img.naturalWidth / img.width") == pytest.approx(2, abs=0.01)
+    expect(advice).to_have_css("display", "block")
+    expect(page.get_by_text("model not found")).to_have_count(0)
+
+
+@pytest.mark.parametrize("lesson", CHOSEN, ids=lambda path: path.stem[:2])
+def test_run_all_then_move_a_control_and_the_result_changes(lab, page, lesson):
+    expect = playwright.expect
+    page.goto(lab.format(lesson.name))
+    run_all(page)
     expect(page.locator(".jp-Notebook [data-mime-type$='stderr']:visible")).to_have_count(0)
     assert page.locator(".jp-Notebook mjx-container").count() > 0
     expect(page.locator("mjx-merror")).to_have_count(0)

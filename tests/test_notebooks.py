@@ -91,8 +91,13 @@ def test_links_lead_somewhere(lesson):
 
 def test_no_cell_can_end_run_all_with_an_assert(lesson):
     code = "\n".join(cell.source for cell in saved(lesson).cells if cell.cell_type == "code")
-    run = [n for n in ast.parse(code).body if not getattr(n, "name", "").startswith("test_")]
-    assert not any(isinstance(inner, ast.Assert) for node in run for inner in ast.walk(node))
+    tree = ast.parse(code.replace("%%part", "# %%part"))
+    assert not any(isinstance(node, ast.Assert) for node in ast.walk(tree))
+
+
+def test_its_minutes_are_the_readmes(lesson):
+    minutes = re.search(r"Allow (\d+) minutes", lesson.read_text("utf-8"))[1]
+    assert re.search(rf"{lesson.stem}.* \| {minutes} \|\n", (ROOT / "README.md").read_text("utf-8"))
 
 
 def test_each_thing_to_try_has_a_folded_answer_and_a_claim(lesson):
@@ -108,8 +113,14 @@ def test_each_thing_to_try_has_a_folded_answer_and_a_claim(lesson):
 def test_each_exercise_waits_to_be_attempted_and_its_solution_passes(lesson, capsys):
     cells = tagged(lesson, "exercise")
     assert cells and all("not attempted" in cell.outputs[0].text for cell in cells)
+    if tagged(lesson, "part"):  # tests/test_own_program.py tries those solutions
+        return
     checks = [cell.source.splitlines()[-1] for cell in cells]
     solved = [f"{code}\n{check}" for code, check in zip(solutions(lesson), checks, strict=True)]
     harness = [cell.source for cell in tagged(lesson, "harness")]
-    run_cells("from tutorial_lib.runtime import cpu_strategy", *harness, *solved)
+    names = run_cells("from tutorial_lib.runtime import cpu_strategy", *harness, *solved)
     assert capsys.readouterr().out == "Correct.\n" * len(cells)
+    misspelt = [re.sub(r"def (\w+)", r"def \1_oops", cell.source, count=1) for cell in cells]
+    for cell in misspelt:
+        exec(cell, names)
+    assert "Correct." not in capsys.readouterr().out

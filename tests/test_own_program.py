@@ -1,179 +1,189 @@
-"""Lesson 04's seven parts: how they are judged, and how they become a file."""
+"""Lesson 04's folder: how its files are written, judged and run."""
 
-import ast
-import re
-import runpy
+import sys
 
+import jupytext
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.helpers import ROOT, run_cells, solutions
+from tests.helpers import ENV, LESSONS, python, solutions
 from tutorial_lib import exercises, standalone
+from tutorial_lib.exercises import _program
 
-SOLUTIONS = solutions(ROOT / "notebooks/04_write_the_loop.py")
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
-def definitions(code):
-    """Each function without its annotations and docstring, by name."""
-    tree = ast.parse(code)
-    for function in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
-        function.returns, function.body = None, function.body[bool(ast.get_docstring(function)) :]
-        for argument in function.args.args:
-            argument.annotation = None
-    return {node.name: ast.dump(node) for node in tree.body if isinstance(node, ast.FunctionDef)}
+slow = pytest.mark.slow
+_CELLS = [c for c in jupytext.read(LESSONS[4]).cells if "part" in c.metadata.get("tags", ())]
+STARTERS = dict(cell.source.removeprefix("%%part ").split("\n", 1) for cell in _CELLS)
+SOLUTIONS = dict(zip(STARTERS, solutions(LESSONS[4]), strict=True))
 
 
-def test_the_lessons_solutions_add_up_to_the_standalone_program(tmp_path):
-    written = exercises.write_program(tmp_path / "mine.py", run_cells(*SOLUTIONS)).read_text(
-        "utf-8"
-    )
-    assert len(SOLUTIONS) == 7 and all(solution.strip() in written for solution in SOLUTIONS)
-    assert definitions(written) == definitions(
-        (ROOT / "tutorial_lib/standalone.py").read_text("utf-8")
-    )
+@pytest.fixture
+def program(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    return exercises.Program(tmp_path / "my [wgan]")
 
 
-def test_a_scripts_helpers_come_along_and_no_file_is_overwritten(tmp_path, capsys):
-    code = "import math\nHALF = 0.5\nGP_WEIGHT = 3.0\ndef half(x): return x * HALF * math.cos(0)\n"
-    (tmp_path / "cells.py").write_text(code + "def critic_losses(*parts): return half(sum(parts))")
-    names = runpy.run_path(str(tmp_path / "cells.py"))
-    (tmp_path / "mine.py").write_text("my edits")
-    paths = [exercises.write_program(tmp_path / "mine.py", names) for _ in range(2)]
-    program = runpy.run_path(str(paths[0]))
-    assert (program["critic_losses"](1, 3), program["GP_WEIGHT"]) == (2, 3)
-    assert (
-        paths == [tmp_path / "mine_2.py"] * 2 and (tmp_path / "mine.py").read_text() == "my edits"
-    )
-    assert (
-        "latest program is mine_2.py. Your own parts in it: critic_losses."
-        in capsys.readouterr().out
-    )
+def fill(program, files, capsys):
+    for name, code in files.items():
+        program.write(name, code)
+    capsys.readouterr()
 
 
-PLAIN = SOLUTIONS[2]
-NORM = re.search(r"tf.sqrt\(.*", PLAIN)[0]
-STYLES = {
-    "a helper reads the weight": [
-        "def weighted(x):\n    return GP_WEIGHT * x",
-        PLAIN.replace("GP_WEIGHT * tf.square(slopes - 1)", "weighted(tf.square(slopes - 1))"),
-    ],
-    "tf.function": [f"@tf.function\n{PLAIN}"],
-    "wrapped afterwards": [PLAIN, "critic_losses = tf.function(critic_losses)"],
-    "a default argument and a type hint": [
-        "from collections.abc import Sequence\nEPS = 1",
-        "EPS = 1e-6\nEPS **= 2",
-        "def root(x, axes: Sequence[int], eps=EPS):\n"
-        "    return tf.sqrt(tf.reduce_sum(x, axes) + eps)",
-        PLAIN.replace(NORM, "root(squares, list(range(1, real.shape.rank)))"),
-    ],
-    "a class, a dict and a lambda": [
-        "import dataclasses\nSETTINGS = {}\nSETTINGS['root'] = lambda x: tf.sqrt(x + 1e-12)",
-        "@dataclasses.dataclass\nclass Norm:\n    first: int = 1\n    def __call__(self, x):\n"
-        "        return SETTINGS['root'](tf.reduce_sum(x, list(range(self.first, x.shape.rank))))",
-        "oops = (",
-        "norm = Norm()\n" + PLAIN.replace(NORM, "norm(squares)"),
-    ],
-    "a lambda for an answer": [
-        PLAIN.replace("def critic_losses", "def mine"),
-        "critic_losses = lambda *parts: mine(*parts)",
-    ],
-}
+def changed(name, right, wrong):
+    assert right in SOLUTIONS[name]
+    return SOLUTIONS | {name: SOLUTIONS[name].replace(right, wrong)}
 
 
-@pytest.mark.parametrize("style", STYLES)
-def test_a_right_answer_in_any_style_is_correct_and_works_in_the_file(style, tmp_path, capsys):
-    adopt = "critic_losses = exercises.adopt(critic_losses, 'critic_losses', globals())"
-    names = run_cells("squares = scores = 1 / 3", *STYLES[style], adopt)
-    assert capsys.readouterr().out.endswith("Correct.\n")
-    path = exercises.write_program(tmp_path / "mine.py", names)
-    assert "1 / 3" not in path.read_text("utf-8") and "adopt" not in path.read_text("utf-8")
-    real, mix = tf.constant([[3.0, 4.0]]), tf.ones(1)
-    loss = runpy.run_path(str(path))["critic_losses"](
-        lambda x, training: x @ [[3.0], [4]], real, 0 * real, mix
-    )
-    np.testing.assert_allclose(loss, [2 * 16 - 25])
+def test_the_library_knows_each_starter():
+    assert {name: _program.checksum(code) for name, code in STARTERS.items()} == _program.STARTERS
 
 
-def test_a_redefined_helper_is_written_and_a_use_of_the_library_is_named(tmp_path, capsys):
-    own = "from tutorial_lib import losses\nSUM = tf.distribute.ReduceOp.SUM\n"
-    names = run_cells(own + "def draw(update, count):\n    return SUM, losses")
-    program = runpy.run_path(str(exercises.write_program(tmp_path / "mine.py", names)))
-    assert program["draw"](0, 0)[0] == tf.distribute.ReduceOp.SUM
-    assert "parts in it: draw.\nYour code imports tutorial_lib" in capsys.readouterr().out
+@pytest.mark.medium
+def test_the_starters_train_on_one_device_and_are_unfinished(program, capsys, tmp_path):
+    fill(program, STARTERS, capsys)
+    images = np.zeros((64, 2, 2, 1), np.float32)
+    program.load().train(tf.distribute.get_strategy(), images, tmp_path / "run", 2)
+    assert "step 2: critic_loss" in capsys.readouterr().out
+    assert program.unfinished() == list(STARTERS)
+    program.check("loss.py")
+    said = capsys.readouterr().out
+    assert "on 4 replica(s)" in said and said.count("counts 4 times") == 3
+
+
+@slow
+def test_the_solutions_pass_and_the_folder_runs_from_a_shell(program, capsys):
+    """A tensor that is made on import, and a helper that is called train, do no harm."""
+    own = "EPS = tf.constant(1e-12)\nfrom typing import *\ndef train(): pass\n\ndef share"
+    files = changed("loss.py", "def share", own)
+    fill(program, files | {"loss.py": files["loss.py"].replace("+ 1e-12", "+ EPS")}, capsys)
+    assert all(program.check(name) for name in SOLUTIONS), capsys.readouterr().out
+    main = program.folder / "main.py"
+    main.write_text(main.read_text("utf-8").replace("steps=6000", "steps=20"), encoding="utf-8")
+    run = python("main.py", cwd=program.folder, env=ENV | {"PYTHONPATH": ""})
+    assert "2 CPU replica(s)" in run.stdout and "step 20:" in run.stdout, run.stderr
+    assert (program.folder / "run/generator.keras").exists()
+    assert "tutorial_lib" not in "".join(p.read_text("utf-8") for p in program.folder.glob("*.py"))
+
+
+def test_the_solutions_losses_are_those_of_the_program_that_stands_in(program, capsys):
+    fill(program, SOLUTIONS, capsys)
+    critic = standalone.make_network((2, 2, 1), (1,))
+    real, fake = tf.random.stateless_normal([2, 6, 2, 2, 1], [0, 0])
+    mix = tf.linspace(0.0, 1.0, 6)
+    each = program.load_solution(GP_WEIGHT=3).critic_losses(critic, real, fake, mix)
+    found = program.load("loss.py", GP_WEIGHT=3).critic_loss(critic, real, fake, mix, 6)
+    np.testing.assert_allclose(found, np.mean(each) + sum(critic.losses), rtol=1e-5)
+    assert standalone.GP_WEIGHT == 1
+
+
+def test_a_setting_reaches_a_default_argument(program, capsys):
+    code = "from given import GP_WEIGHT\ndef weight(lam=GP_WEIGHT):\n    return lam\n"
+    fill(program, {"helper.py": code}, capsys)
+    assert [program.load("helper.py", GP_WEIGHT=w).weight() for w in (0, 7)] == [0, 7]
+    assert program.load("helper.py").weight() == 1
 
 
 @pytest.mark.parametrize(
-    "pipeline",
-    ["shuffle(len(images)).batch(64, True).repeat()", "repeat().shuffle(1024).batch(64, True)"],
-)
-def test_any_right_order_of_the_pipeline_passes(pipeline):
-    dataset = f"tf.data.Dataset.from_tensor_slices(images).{pipeline}"
-    names = run_cells(
-        f"make_batches = lambda s, images: iter(s.experimental_distribute_dataset({dataset}))"
-    )
-    assert all(exercises.check("make_batches", names["make_batches"]) for _ in range(3))
-
-
-@pytest.mark.parametrize(
-    ("right", "wrong", "words"),
+    ("name", "right", "other"),
     [
-        ('tpu="local"', "", "['local']"),
-        ("initialize_tpu_system(resolver)", "initialize_tpu_system()", "each got the resolver"),
-        (", tf.distribute.ReductionToOneDevice()", "", "ReductionToOneDevice"),
-        ("gpus or ", "", "use the GPUs"),
-        (", drop_remainder=True", "", "drop_remainder"),
-        (".repeat()", "", "repeat the dataset"),
-        (".shuffle(len(images))", "", "shuffled"),
-        ("tf.reshape(gaps, [-1])", "gaps", "reshape the scores"),
-        ("shuffle(len(images))", "shuffle(10)", "as large as the data"),
-        ("GP_WEIGHT * ", "", "multiply the penalty"),
-        ("draw(2 * critic_optimizer.iterations,", "draw(0,", "draw again"),
-        (" + 1e-12", "", "1e-12"),
-        slow("tf.reduce_sum(losses) / global_batch_size", "tf.reduce_mean(losses)", "loss_scale"),
-        slow(" + regularisers", "", "regularisers"),
-        ("    @tf.function\n", "", "make it a tf.function"),
-        ("share * replicas", "share", "multiply by their number"),
-        ("networks=networks, optimizers=optimizers", "networks=networks", "save the optimizers"),
-        ("restore_newest(checkpoint, folder)", "", "nothing was restored"),
-        ("batch(GLOBAL_BATCH_SIZE,", "batch(GLOBAL_BATCH_SIZE // 4,", "batch by the global size"),
         (
-            "tf.square(slopes - 1) - tf.reshape(gaps, [-1])",
-            "tf.square(slopes - 1)[:, None] - gaps",
-            "not [batch, 1]",
+            "loss.py",
+            "fake + mix[:, None, None, None] * (real - fake)",
+            "real + mix[:, None, None, None] * (fake - real)",
         ),
-        ("    return loop", "", "end it with `return`"),
-        ("    def step(real)", "    @tf.function\n    def step(real)", "take it off"),
-        slow(
-            '"generator_loss": generator_loss',
-            '"generator_loss": -generator_loss',
-            "sign is flipped",
+        (
+            "loss.py",
+            "tf.reduce_sum(losses) / global_batch_size",
+            "tf.nn.compute_average_loss(losses)",
+        ),
+        ("loss.py", "def critic_loss", "@tf.function\ndef critic_loss"),
+        ("loop.py", "shuffle(len(images)).repeat()", "repeat().shuffle(1024)"),
+        pytest.param(
+            "step.py",
+            "noise, _ = draw(2 * generator_optimizer.iterations + 1, count)",
+            "noise = tf.random.normal([count, 12])",
+            marks=slow,
         ),
     ],
 )
-def test_a_wrong_part_is_told_why_and_the_solution_stands_in(capsys, right, wrong, words):
-    (solution,) = [solution for solution in SOLUTIONS if right in solution]
-    names = run_cells(*(solution.replace(right, wrong) for solution in SOLUTIONS))
-    name = re.match(r"def (\w+)", solution)[1]
-    adopted, printed = exercises.adopt(names[name]), capsys.readouterr().out
-    assert words in printed and "goes on with the solution" in printed
-    assert adopted.__code__ is getattr(standalone, name).__code__ and adopted.__globals__ is names
+def test_another_right_style_is_correct(program, capsys, name, right, other):
+    fill(program, changed(name, right, other), capsys)
+    assert program.check(name), capsys.readouterr().out
 
 
-def test_part_one_may_give_tensorflows_names_shorter_ones(capsys):
-    long = {
-        "Mirrored": "tf.distribute.MirroredStrategy",
-        "Resolver": "tf.distribute.cluster_resolver.TPUClusterResolver",
-        "devices_of": "tf.config.list_physical_devices",
-    }
-    code = SOLUTIONS[0]
-    for short, name in long.items():
-        assert name in code
-        code = f"{short} = {name}\n{code.replace(name, short)}"
-    names = run_cells(code)
-    assert exercises.check("make_strategy", names["make_strategy"]), capsys.readouterr().out
-    assert names["Mirrored"] is tf.distribute.MirroredStrategy
+@pytest.mark.parametrize(
+    ("name", "right", "wrong", "words"),
+    [
+        ("loss.py", "[:, 0]\n    return share(GP", "\n    return share(GP", "[batch, batch]"),
+        ("loss.py", "GP_WEIGHT * ", "", "multiply the penalty"),
+        ("loss.py", " + 1e-12", "", "1e-12"),
+        ("loss.py", " + regularisers", "", "regulariser is missing"),
+        ("loss.py", "tf.nn.scale_regularization_loss", "tf.identity", "regulariser counts 4"),
+        ("loss.py", "share(-scores", "share(scores", "mean score has the wrong sign"),
+        ("loss.py", "def critic_loss", "def critic_los", "no attribute 'critic_loss'"),
+        ("loss.py", "tf.sqrt", "tf.sqroot", "in loss.py, line 16: slopes ="),
+        ("loss.py", "def share(", "def share((", "in loss.py, line 5"),
+        ("step.py", "tf.shape(real)[0]", "global_batch_size", "as many fakes"),
+        ("step.py", "draw(2 * critic_optimizer.iterations,", "draw(0,", "draw anew"),
+        ("step.py", "    def step(real)", "    @tf.function\n    def step(real)", "take it off"),
+        ("step.py", "fake = generator(", "fake = generater(", "in step.py, line"),
+        pytest.param(
+            "step.py", "tf.shape(real)[0]", "real.numpy().shape[0]", "in step.py, line", marks=slow
+        ),
+        ("loop.py", ", drop_remainder=True", "", "drop_remainder"),
+        ("loop.py", ".repeat()", "", "repeat the dataset"),
+        ("loop.py", "shuffle(len(images))", "shuffle(10)", "as large as the data"),
+        ("loop.py", "batch(GLOBAL_BATCH_SIZE,", "batch(GLOBAL_BATCH_SIZE // 4,", "global size"),
+        ("loop.py", "strategy.run(step, (next(batches),))", "step(next(batches))", "strategy.run"),
+        ("loop.py", "    @tf.function\n", "", "make it a tf.function"),
+        ("loop.py", "next(batches)", "next(batchs)", "in loop.py, line"),
+        ("loop.py", "    return loop", "", "end it with `return`"),
+        ("logs.py", " * replicas", "", "multiply by their number"),
+        ("logs.py", " * replicas", " * 4", "on 2 replicas"),
+        ("logs.py", "tf.cast(share, tf.float32)", "share.numpy()", "in logs.py, line 8"),
+        ("step.py", "noise, _ = draw", "noise = draw", "noise, mix = draw"),
+        ("step.py", "iterations + 1", "iterations", "iterations + 1"),
+    ],
+)
+def test_a_wrong_file_is_told_why_even_after_a_right_one(
+    program, capsys, name, right, wrong, words
+):
+    fill(program, SOLUTIONS, capsys)
+    program.load(name)
+    fill(program, changed(name, right, wrong), capsys)
+    assert not program.check(name)
+    assert words in capsys.readouterr().out
+
+
+def test_a_step_is_not_blamed_for_the_losses_that_it_calls(program, capsys):
+    fill(program, SOLUTIONS | {"loss.py": STARTERS["loss.py"]}, capsys)
+    assert not program.check("step.py") and "get that one right first" in capsys.readouterr().out
+
+
+def test_no_cell_loses_the_readers_work(program, capsys):
+    path, starter = program.folder / "logs.py", STARTERS["logs.py"]
+
+    def after(cell):
+        exercises.Program(program.folder).write("logs.py", cell)  # as in a new session
+        return path.read_text("utf-8")
+
+    assert after("# typed before the starter ever ran") == after(starter + "\r\n")
+    assert "Kept your logs.py" in capsys.readouterr().out
+    assert after("# second try") == "# second try"
+    path.write_text("# from an editor")
+    assert after(starter) == after("# second try") == "# from an editor"
+    assert after("# third try") == "# third try"
+    kept = [old.read_text() for old in sorted(program.folder.glob("earlier/*"))]
+    assert kept == ["# typed before the starter ever ran", "# from an editor"]
+    path.unlink()
+    assert after(starter) == starter
+
+    (program.folder / "given.py").write_text("# my settings")
+    after(starter)
+    assert (program.folder / "given.py").read_text() == "# my settings"
+
+
+def test_a_part_needs_the_name_of_a_file_in_the_folder(program, capsys):
+    for line in ("", "../loss.py", "loss"):
+        program.write(line, "x = 1")
+    assert capsys.readouterr().out.count("Nothing was written") == 3

@@ -1,11 +1,13 @@
 import types
 
+import jupytext
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.helpers import LESSONS, run_cells, solutions
 from tests.panel_extremes import try_every_panel
-from tutorial_lib import exercises, faults, losses, plots, source, widgets
+from tutorial_lib import exercises, faults, losses, plots, source, standalone, widgets
 from tutorial_lib.quality import nearest
 
 
@@ -122,7 +124,6 @@ def monitor(reduce, square):
 WRONG_ANSWERS = [
     ("distance_on_a_line", lambda fake, real: np.abs(real - fake).mean(), "sort"),
     ("distance_on_a_line", lambda f, r: np.abs(r[:, None] - f).min(0).mean(), "exactly one fake"),
-    ("weight_in_force", lambda gap, slope: gap / (2 * (slope - 1)), "find W first"),
     ("clipping", lambda critic, sgd, gradients, _: sgd.apply(gradients, critic.weights), "assign"),
     ("clipping", clip_in_numpy, "NumPy"),
     ("critic_monitor", monitor(tf.reduce_mean, tf.square), "global batch size"),
@@ -132,11 +133,14 @@ WRONG_ANSWERS = [
         lambda x, real, limit: np.mean(nearest(x, real)[1] ** 2 < limit),
         "not square",
     ),
-    ("padded_share", lambda values, mask, count: values * mask / count, "add the values up"),
     ("shard", lambda batch, replica, replicas: batch[replica::replicas], "neighbouring"),
+    ("all_reduce", lambda values: [np.mean(values, 0)] * len(values), "not the mean"),
+    ("all_reduce", lambda values: np.sum(values, 0), "a copy for each"),
+    ("accumulated_loss", lambda g, p, w, size, k: tf.reduce_mean(w * p - g), "gap counts 4"),
+    ("accumulated_loss", lambda g, p, w, size, k: tf.reduce_sum(w * p - g) / size, "5 batches"),
+    ("accumulated_loss", lambda g, p, w, size, k: np.sum(w * p - g) / size / k, "follow NumPy"),
+    ("accumulated_loss", lambda g, p, w, _, k: tf.reduce_mean(w * p - g) / 4 / k, "any number"),
     ("shard", lambda batch, replica, replicas: None, "return"),
-    ("padded_share", lambda values, mask, count: tf.reduce_sum(values) / count, "padding"),
-    ("padded_share", lambda values, mask, count: tf.reduce_mean(values * mask), "all replicas"),
     ("one_sided_penalty", lambda f, x: losses.penalties(losses.slopes_at(f, x)), "below 1"),
     ("one_sided_penalty", lambda f, x: tf.nn.relu(losses.slopes_at(f, x) - 1), "their square"),
     ("one_sided_penalty", one_sided(faults.detached_penalty), "outer tape"),
@@ -152,14 +156,68 @@ def test_a_wrong_answer_gets_the_hint_that_fits_it(name, answer, hint, capsys):
 
 
 def test_an_unforeseen_answer_gets_both_values_and_no_hint(capsys):
-    assert exercises.check("weight_in_force", lambda gap, slope: 99) is False
-    assert capsys.readouterr().out.endswith("slope of 4:\n  expected 0.5\n  actual   99\n")
+    assert exercises.check("distance_on_a_line", lambda fake, real: 99) is False
+    assert capsys.readouterr().out.endswith("3]:\n  expected 2.\n  actual   99\n")
     assert exercises.check("one_sided_penalty", one_sided()) is True
 
 
 def test_an_answer_that_raises_does_not_stop_the_notebook(capsys):
-    assert exercises.check("shard", lambda *_: np.ones(2)[5]) is False
-    assert "IndexError" in capsys.readouterr().out
+    answer = run_cells("def mine(*_):\n    ones = np.ones(2)\n    return ones[5]")["mine"]
+    assert exercises.check("shard", answer) is False
+    said = capsys.readouterr().out
+    assert "IndexError" in said and "the cell, line 3: return ones[5]" in said
+
+
+def test_lesson_02s_loss_may_use_tensorflows_own_share():
+    def loss(gaps, penalties, weight, size, batches):
+        return tf.nn.compute_average_loss(weight * penalties - gaps) / batches
+
+    assert exercises.check("accumulated_loss", loss)
+
+
+(ONE_AGAINST_TWO,) = solutions(LESSONS[5])
+
+
+def difference_with(right, wrong):
+    assert right in ONE_AGAINST_TWO
+    code = ONE_AGAINST_TWO.replace(right, wrong)
+    return run_cells("from tutorial_lib.runtime import cpu_strategy", code)["my_difference"]
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "hint"),
+    [
+        ("network.set_weights(weights)", "weights[:] = network.get_weights()", "same weights"),
+        ("norm(two - one)", "norm(np.linalg.norm(two) - np.linalg.norm(one))", "of the lengths"),
+        ("norm(two - one)", "norm((two - one)[:2])", "every weight"),
+        ("SGD", "Adam", "use SGD"),
+        ("for one, two in pairs", "for one, two in [*pairs][1:]", "both networks"),
+        ("next(iter(dataset))", "tuple(map(tf.constant, batch))", "deal the batch out"),
+        ("cpu_strategy(2)", "cpu_strategy(1)", "under each strategy"),
+    ],
+)
+def test_a_test_of_replicas_that_would_miss_a_fault_is_told_why(right, wrong, hint, capsys):
+    assert not exercises.check("one_against_two", difference_with(right, wrong))
+    assert hint in capsys.readouterr().out.partition("Hint:")[2]
+
+
+@pytest.mark.medium
+def test_that_test_works_on_lesson_04s_step():
+    traced = "tf.function(lambda b: strategy.run(step, b))(next(iter(dataset)))"
+    difference = difference_with("strategy.run(step, next(iter(dataset)))", traced)
+    assert exercises.check("one_against_two", difference)
+    (cell,) = [c.source for c in jupytext.read(LESSONS[5]).cells if "def simple_net" in c.source]
+    imports = "from tutorial_lib import data, standalone\nfrom tutorial_lib.runtime import *"
+    names = run_cells(imports, ONE_AGAINST_TWO, "passed = True", cell)
+    assert names["apart"] < 1e-3
+
+    def with_means(*given):  # a shard's mean is what a global batch of one shard would give
+        return standalone.make_step(
+            *given[:4], given[4] // tf.distribute.get_strategy().num_replicas_in_sync
+        )
+
+    batch = (names["data"].load("digits")[:16],)
+    assert difference(names["simple_networks"], with_means, batch) > 0.1
 
 
 @pytest.mark.parametrize("dimensions", [1, 2, 3])
@@ -170,3 +228,11 @@ def test_the_samples_legend_stays_off_the_next_chart(dimensions):
     fig.draw_without_rendering()
     picture, beside = fig.axes[:2]
     assert picture.get_legend().get_window_extent().x1 < beside.get_window_extent().x0
+
+
+def test_small_images_are_drawn_sharp_and_apart():
+    _, axes = plots.figure("")
+    plots.grid(axes, -np.ones((2, 8, 8, 1)), columns=2)
+    (image,) = axes.images
+    middle_row = image.get_array()[12, :, 0].tolist()
+    assert middle_row == [1, *[0] * 30, 1] * 2 and image.get_interpolation() == "nearest"

@@ -34,8 +34,8 @@ def make_strategy() -> tf.distribute.Strategy:
         tf.tpu.experimental.initialize_tpu_system(resolver)
         return tf.distribute.TPUStrategy(resolver)
     gpus, cpus = tf.config.list_logical_devices("GPU"), tf.config.list_logical_devices("CPU")
-    devices = gpus or cpus[:CPU_REPLICAS]
-    return tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
+    way = None if gpus else tf.distribute.ReductionToOneDevice()  # GPUs keep their faster default
+    return tf.distribute.MirroredStrategy(gpus or cpus[:CPU_REPLICAS], way)
 
 
 def make_batches(strategy: tf.distribute.Strategy, images: np.ndarray) -> Any:

@@ -10,6 +10,7 @@ import html
 import inspect
 import io
 import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -23,12 +24,17 @@ __all__ = ["Live", "Panel", "show"]
 
 _Drawing = Figure | Iterator[Figure | Report | float]
 _DOUBLE_CLICK_SECONDS, _LONG_SECONDS = 0.5, 2
-# A saved notebook keeps no live widget. The advice shows then, because only a live one hides it.
+_DOTS_PER_INCH = 90  # on the page. A picture has twice as many, for high-density screens.
+# A panel in a saved notebook is missing or dead. Only a live one hides its own advice.
 _ADVICE = (
-    '<p class="panel-advice">These controls need a running notebook. If they are missing here, or '
-    "show an error, choose Run all.</p>"
+    '<p class="advice-{id}">These controls need a running notebook. If they are missing here, or '
+    "do nothing, choose Run all.</p>"
 )
-_HIDE_ADVICE = "<style>.panel-advice {display: none}</style>"
+_HIDE_ADVICE = (
+    "<style>body:has(.panel-{id}:not(.jupyter-widgets-disconnected)) .advice-{id} "
+    "{{display: none}}</style>"
+)
+_BUSY = "While another cell is running, the controls wait their turn."
 
 
 class Live:
@@ -38,7 +44,7 @@ class Live:
         self._handle: Any = None
 
     def show(self, figure: Figure) -> None:
-        image = Image(_png(figure), format="png", metadata={"alt": figure.get_suptitle()})
+        image = Image(_png(figure), width=_width(figure), alt=figure.get_suptitle())
         if self._handle is None:
             self._handle = display(image, display_id=True)
         else:
@@ -84,13 +90,16 @@ class Panel:
         self._progress = ipywidgets.FloatProgress(
             max=1, layout={"width": "160px", "visibility": "hidden"}
         )
-        self._status = ipywidgets.HTML(html.escape(f"Press {buttons[0]}.") if buttons else "")
+        self._status = ipywidgets.HTML(
+            html.escape(f"Press {buttons[0]}. {_BUSY}") if buttons else ""
+        )
         self._report = ipywidgets.HTML()
         bar = [*self.buttons.values(), self._progress] if buttons else []
         parts = ipywidgets.HBox(bar), self._status, self._image, self._report
-        self._box = ipywidgets.VBox(
-            [*self.controls.values(), *parts, ipywidgets.HTML(_HIDE_ADVICE)]
-        )
+        self._id = uuid.uuid4().hex[:12]
+        hider = ipywidgets.HTML(_HIDE_ADVICE.format(id=self._id))
+        self._box = ipywidgets.VBox([*self.controls.values(), *parts, hider])
+        self._box.add_class(f"panel-{self._id}")
         self._shown: dict[str, Any] = {}  # the settings that made the result on show
         for button in self.buttons.values():
             button.on_click(lambda pressed: self._press(pressed.description))
@@ -100,7 +109,7 @@ class Panel:
             self._draw()
 
     def _ipython_display_(self) -> None:
-        display(HTML(_ADVICE), self._box)
+        display(HTML(_ADVICE.format(id=self._id)), self._box)
 
     def _say_if_stale(self) -> None:
         old = [f"{n} = {v}" for n, v in self._shown.items() if v != self.controls[n].value]
@@ -132,7 +141,7 @@ class Panel:
                 if isinstance(frame, Figure):
                     # Swapping an image's bytes does not flicker, as clearing an Output does.
                     picture = self._image.value = _png(frame)
-                    self._image.layout.display = None
+                    self._image.width, self._image.layout.display = _width(frame), None
                 elif isinstance(frame, Report):
                     table = frame._repr_html_()
                 else:
@@ -181,5 +190,9 @@ def _frames(drawing: _Drawing) -> Iterator[Figure | Report | float]:
 def _png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     # A white ground keeps the text readable in dark themes.
-    figure.savefig(buffer, format="png", dpi=90, facecolor="white")
+    figure.savefig(buffer, format="png", dpi=2 * _DOTS_PER_INCH, facecolor="white")
     return buffer.getvalue()
+
+
+def _width(figure: Figure) -> int:
+    return round(figure.get_figwidth() * _DOTS_PER_INCH)

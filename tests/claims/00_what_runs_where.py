@@ -9,22 +9,48 @@ assert found.modes == 8 and found.on_target >= 0.9, found
 assert gap[-8:].mean() < gap[:8].mean() / 2 and trainer.history["critic_loss"][:8].mean() < 0
 
 
-# %% a mean penalty ruins the ring on eight replicas, under a loss that falls
+# %% on five seeds, only the half-ported loss fails, and only with a large two-sided weight
 def outcome(run, **changes):
-    if changes:
-        run.reset(heavier.replace(**changes))
-        run.run(progress=False)
+    run.reset(heavier.replace(**changes))
+    run.run(progress=False)
     return quality.mode_coverage(run.sample(2000), data.centres("8gaussians")).on_target
 
 
-on_one, on_eight, control = runs.values()
-assert outcome(control) > 0.75
-for changes in ({}, {"seed": 1}, {"seed": 2}):
-    good, bad = outcome(on_one, **changes), outcome(on_eight, **changes)
-    assert good > 0.75 and bad < good - 0.25, (good, bad)
-    log = on_eight.history["critic_loss"]
-    assert np.median(log[-12:]) < np.median(log[:12]), log
-assert outcome(on_one, gp_weight=8 * 0.1) > 0.75
+by_seed = [outcomes]
+for seed in range(1, 5):
+    by_seed.append([outcome(run, seed=seed) for run in runs.values()])
+    by_seed[-1] += [outcome(alone, seed=seed, **changes) for changes in cases.values()]
+half_ported, others = np.array(by_seed)[:, 2], np.delete(by_seed, 2, axis=1)
+assert others.min() > 0.75 and (half_ported < others.min(axis=1) - 0.25).all(), by_seed
+
+# %% a healthy critic's loss rises, and its slope stays far above 1 only under a small weight
+loss, slopes = trainer.history["critic_loss"], trainer.history["slope_mean"]
+assert loss[:8].mean() < loss[-8:].mean() / 2 < 0 and slopes[:8].mean() > 2 > slopes[-1]
+heavy_slopes = runs["8 replicas, shares throughout"].history["slope_mean"]
+assert heavy_slopes.min() < 1 and abs(np.median(heavy_slopes) - 1) < 0.1, heavy_slopes
+
+# %% a critic's update takes about 24 operations for each weight and example
+wide = keras.Sequential(
+    [keras.Input((2,)), *(keras.layers.Dense(256, "tanh") for _ in range(4)), keras.layers.Dense(1)]
+)
+
+
+def update(real, fake):
+    with tf.GradientTape() as tape:
+        loss = (
+            losses.penalties(losses.slopes_at(wide, real + fake)) + (wide(fake) - wide(real))[:, 0]
+        )
+    return tape.gradient(loss, wide.trainable_weights)
+
+
+graph = tf.function(update).get_concrete_function(tf.ones((32, 2)), tf.ones((32, 2))).graph
+sizes = [
+    [tensor.shape.num_elements() for tensor in (*op.inputs, *op.outputs)]
+    for op in graph.get_operations()
+    if op.type == "MatMul"
+]
+operations = sum(2 * np.sqrt(np.prod(three, dtype=float)) for three in sizes)
+assert np.isclose(operations / (32 * wide.count_params()), 24, rtol=0.05)
 
 # %% things to try
 for seed in range(2):

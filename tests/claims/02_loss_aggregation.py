@@ -11,6 +11,26 @@ assert np.allclose([applied_gradient(f, 4, x) / 4.5 for f in with_keras.values()
 assert np.allclose(by_keras, [0.1, 0.4, 0.8]) and np.allclose(divided, 0.1)
 assert np.allclose([applied_gradient(official, n, x) for n in (1, 4, 8)], 4.5)
 
+# %% Keras's own accumulation divides by the number of batches
+with cpu_strategy(1).scope():
+    weight, accumulator = (
+        keras.Variable(0.0),
+        keras.optimizers.SGD(1.0, gradient_accumulation_steps=2),
+    )
+for part in (x[:4], x[4:]):
+    accumulator.apply([tf.constant(sum(part) / 4)], [weight])
+assert weight.numpy() == -4.5
+
+# %% and it cannot be traced under a strategy
+import pytest
+
+two = cpu_strategy(2)
+with two.scope():
+    weight, accumulator = keras.Variable(0.0), keras.optimizers.SGD(gradient_accumulation_steps=2)
+    accumulator.build([weight])
+with pytest.raises(RuntimeError, match="merge_call"):
+    tf.function(lambda: two.run(lambda: accumulator.apply([tf.constant(1.0)], [weight])))()
+
 # %% Adam and RMSprop hide a wrong scale
 true = {name: path_of_w(1, "sum / B", name) for name in OPTIMIZERS}
 stray = {name: np.abs(path_of_w(8, "mean", name) - true[name]).max() for name in OPTIMIZERS}

@@ -8,16 +8,17 @@ assert score.experimental_get_tracing_count() == 2 and "f32[100,8,8,1]" in signa
 # %% the program passes the audit, and goes on improving after it resumes
 from tutorial_lib import quality
 
-assert report.ok and [c.status for c in report.checks].count("not checked") == 2, report
+assert report.ok and [c.status for c in report.checks].count("not checked") == 1, report
+assert whose == "The solution" and program.unfinished() == unfinished != []
 judge = quality.ImageJudge(digits, data.labels("digits"))
-assert judge.frechet(sets["step 2,100"]) < judge.frechet(sets["step 100"])
+assert judge.frechet(sets["step 2,020"]) < judge.frechet(sets["step 20"])
 
 # %% things to try
 import re
 
 one, four, free = (
     float(re.search(r"critic_loss (\S+)", run_my_program(*settings).get_suptitle())[1])
-    for settings in ((1, 2), (4, 2), (1, 0))
+    for settings in ((1, 1), (4, 1), (1, 0))
 )
 assert 0.5 < four / one < 2, (one, four)
 assert free / one > 10, (one, free)

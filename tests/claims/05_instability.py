@@ -3,6 +3,7 @@ assert 1.5 < own.std() / whole.std() < 2.7 and abs(own.mean() - whole.mean()) < 
 assert str(diagnose(healthy)).startswith("No findings.")
 assert healthy["gap"][-1] < healthy["gap"].max() / 2
 assert 1 < healthy["slope_mean"][-1] < healthy["slope_mean"].max()
+assert 1.5 < healthy["slope_mean"][-1] < 2.5
 
 # %% troubles of distribution
 assert [apart > 1e-3 for apart in differences] == [False, True, True, True, False], differences
@@ -34,14 +35,16 @@ for case, (answer, _, _) in CASES.items():
         and answer in causes
     )
     assert exercises.mystery_verdict(case, "non_finite").startswith("Not")
-assert "as an effect" in exercises.mystery_verdict(1, "diverging")
-first = exercises.mystery_run(1)[0]
+assert "as an effect" in exercises.mystery_verdict(2, "diverging")
+assert all("as an effect" in exercises.mystery_verdict(case, "weak_critic") for case in (4, 7))
+assert "negative" in exercises.mystery_verdict(6, "weak_critic")
+first = exercises.mystery_run(2)[0]
 partial = diagnose({"d_loss": first["critic_loss"], "gp": first["penalty"]})
 assert partial[0].name == "unconstrained_critic" and "mode_collapse" in partial.unchecked
 
 # %% things to try
-late = {c: {k: v[-12:].mean() for k, v in exercises.mystery_run(c)[0].items()} for c in (2, 5, 6)}
-assert max(late[2]["diversity"], late[6]["diversity"]) < 0.6, late
-assert late[2]["gap"] > late[2]["distance_bound"] and late[6]["gap"] < late[6]["distance_bound"] / 5
+late = {c: {k: v[-12:].mean() for k, v in exercises.mystery_run(c)[0].items()} for c in (1, 5, 6)}
+assert max(late[1]["diversity"], late[6]["diversity"]) < 0.6, late
+assert late[1]["gap"] > late[1]["distance_bound"] and late[6]["gap"] < 0, late
 assert np.mean(np.abs(exercises.mystery_run(6)[1]).max(axis=1) > 2.2) > 0.5
 assert late[5]["noise_spread"] == 0 and late[5]["diversity"] > 0.8

@@ -7,6 +7,10 @@ for seed in range(3):
     assert heavy[1] < light[1] and heavy[0] > 2 * max(light[0], one_sided[0]), (light, heavy)
     assert light[1] > 5 * one_sided[1] and 0.6 < light[0] / one_sided[0] < 1.7, (light, one_sided)
 
+# %% only a large two-sided weight holds a critic of one weight at the wrong tilt
+light, heavy, one_sided = (final_tilt(**penalty) for penalty in penalties.values())
+assert light > 1 and np.allclose([heavy, one_sided], [-1 + 1 / 20, 1 + 1 / 20], atol=1e-3)
+
 # %% the watched run is healthy, and things to try
 assert exact[500] < exact[20] / 2 and diagnose(live.history) == [], exact
 list(watch(gp_weight=10, button="Continue"))

@@ -3,8 +3,12 @@ assert first.failed == ["runs", "loss_scale", "noise"], first.failed
 assert "regularisers" in first["loss_scale"].measured and first["logged_loss"].status == "pass"
 assert second.failed == ["logged_loss"] and "1/N" in second["logged_loss"].measured
 assert {check.status for check in third.checks} == {"pass"} and not third.notes, third.notes
-assert validation.ok
-test_my_step_is_right_on_two_replicas()
+assert validation.ok and report.ok
+
+# %% a sharded pipeline loses three examples in four
+assert (whole, sharded) == (1797 // B * B, 450 // B * B)
+labelled = tf.data.Dataset.from_tensor_slices((digits[:8], np.arange(8))).repeat(3).batch(8)
+assert count_examples(labelled, four) == 8
 
 # %% the unmended log looks no worse, and it is the shared noise that spoils the samples
 ends, typical = ([np.mean(values[-3:]) for values in each.values()] for each in (logs, scores))

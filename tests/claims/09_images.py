@@ -62,6 +62,20 @@ except Stopped as stop:
     lines = stop._render_traceback_()
 assert len(lines) == 1 and "no such file or folder" in lines[0]
 
+# %% fewer steps are not dropped in silence, and a locked folder gives one line
+import filelock
+
+with contextlib.redirect_stdout(printed := io.StringIO()):
+    assert settings_for(folder, wanted.replace(steps=10)).steps == wanted.steps
+assert f"keeps its steps = {wanted.steps}" in printed.getvalue()
+try:
+    with filelock.FileLock(folder / ".lock"):
+        train_and_watch(images, folder)
+    lines = []
+except Stopped as stop:
+    lines = stop._render_traceback_()
+assert len(lines) == 1 and "Another process" in lines[0]
+
 # %% only a device that has bfloat16 gets it
 from unittest import mock
 

@@ -22,6 +22,7 @@ PARTS = {
         f"docs/{name}"
         for name in ("tpu", "audit", "diagnosis", "runs", "api", "measurements", "contributing")
     ],
+    "For teachers": ["docs/teaching"],
     "Upgrading": ["CHANGELOG"],
 }
 _LINK = re.compile(r"\]\((?!https?://)([\w./-]+)[#)]")

@@ -6,13 +6,14 @@ and then the button's if there are several, such as "3,0,1".
 
 import hashlib
 import inspect
-import io
 import itertools
 import json
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+
+from tutorial_lib.widgets import _png, _width
 
 
 def record(panel: Any, presets: list[dict[str, Any]] | None, folder: str | Path) -> None:
@@ -67,7 +68,7 @@ def _keep(drawing: Any, pictures: Path) -> dict[str, str]:
     *_, last = (frame for frame in frames if not isinstance(frame, float))
     if not isinstance(last, Figure):
         return {"html": last._repr_html_()}
-    last.savefig(png := io.BytesIO(), format="png", dpi=90, facecolor="white")
-    name = f"{hashlib.sha256(png.getvalue()).hexdigest()[:16]}.png"
-    (pictures / name).write_bytes(png.getvalue())
-    return {"picture": name, "title": last.get_suptitle()}
+    png = _png(last)
+    name = f"{hashlib.sha256(png).hexdigest()[:16]}.png"
+    (pictures / name).write_bytes(png)
+    return {"picture": name, "title": last.get_suptitle(), "width": str(_width(last))}

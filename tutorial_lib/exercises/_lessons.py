@@ -1,4 +1,4 @@
-"""Each lesson's closing exercise. Inputs are uneven, so that nothing passes by symmetry."""
+"""The exercises that need one device. Inputs are uneven, so that nothing passes by symmetry."""
 
 from collections.abc import Iterator
 
@@ -36,22 +36,6 @@ def _distance_on_a_line(answer: Answer) -> Iterator[Case]:
                 "a move to the left costs as much as one to the right.": moves.mean(),
                 "W is the mean length of a move, not the total.": np.abs(moves).sum(),
                 "each real point takes exactly one fake.": apart.min(axis=0).mean(),
-            },
-        )
-
-
-def _padded_share(answer: Answer) -> Iterator[Case]:
-    for values, mask in (([2, 5, 11], [1, 1, 1]), ([3, 7, 40], [1, 1, 0]), ([9, 6, 4], [0, 0, 0])):
-        total = np.dot(values, mask)
-        yield Case(
-            f"values {values}, mask {mask} and 5 unpadded examples over all replicas",
-            answer(tf.constant(values, tf.float32), tf.constant(mask, tf.float32), 5),
-            total / 5,
-            {
-                "add the values up: a share is one number.": np.multiply(values, mask) / 5,
-                "padding must add nothing to the sum.": sum(values) / 5,
-                "divide by the examples of all replicas, not by this shard's.": total / 3,
-                "a mean has already divided by the shard's size, so take the sum.": total / 15,
             },
         )
 
@@ -101,20 +85,6 @@ def _one_sided_penalty(answer: Answer) -> Iterator[Case]:
         0,
         {"the root's derivative is infinite at 0, so add 1e-12 under it.": np.nan},
     )
-
-
-def _weight_in_force(answer: Answer) -> Iterator[Case]:
-    for distance, weight in ((3.0, 0.5), (0.7, 10.0), (5.0, 0.2)):
-        slope = 1 + distance / (2 * weight)
-        yield Case(
-            f"a gap of {slope * distance:g} and a slope of {slope:g}",
-            answer(slope * distance, slope),
-            weight,
-            {
-                "the gap is not W but slope × W, so find W first.": weight * slope,
-                "the formula divides W by 2λ, not by λ.": 2 * weight,
-            },
-        )
 
 
 def _clipping(answer: Answer) -> Iterator[Case]:
@@ -171,9 +141,7 @@ EXERCISES = {
     for check in (
         _shard,
         _distance_on_a_line,
-        _padded_share,
         _one_sided_penalty,
-        _weight_in_force,
         _clipping,
         _critic_monitor,
         _copied_share,

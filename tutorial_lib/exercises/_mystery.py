@@ -15,14 +15,16 @@ _CONFIG = Config.for_data("8gaussians").replace(steps=300, log_every=10)
 _TIGHT_CLIP = {"constraint": "clip", "clip_value": 0.003, "learning_rate": 1e-3}
 # case: (the answer, changes to the settings, a fault)
 CASES: dict[int, tuple[str, dict[str, Any], str]] = {
-    1: ("unconstrained_critic", {"gp_weight": 0}, ""),
-    2: ("mode_collapse", {"generator_rate_factor": 100, "schedule": "constant"}, ""),
+    1: ("mode_collapse", {"generator_rate_factor": 100, "schedule": "constant"}, ""),
+    2: ("unconstrained_critic", {"gp_weight": 0}, ""),
     3: ("healthy", {"gp_weight": 0.02}, ""),
     4: ("saturated_clipping", _TIGHT_CLIP, ""),
     5: ("repeated_noise", {}, "shared_noise"),
     6: ("weak_critic", {"learning_rate": 1e-6, "generator_rate_factor": 1000}, ""),
     7: ("replica_drift", {}, "local_update"),
 }
+# What a case's charts also show, though `diagnose` may name only its cause.
+_EFFECTS = {2: "diverging", 4: "weak_critic", 7: "weak_critic"}
 
 
 def mystery_run(case: int, seed: int = 0) -> tuple[dict[str, np.ndarray], np.ndarray]:
@@ -38,7 +40,7 @@ def mystery_verdict(case: int, diagnosis: str) -> str:
     if diagnosis == CASES[case][0]:
         otherwise = "A small λ means a steep slope, and that is fine." if case == 3 else ""
         return f"Right: case {case} is {diagnosis}.\n{evidence.get(diagnosis, otherwise)}"
-    if diagnosis in evidence or (case, diagnosis) == (1, "diverging"):  # its gap runs away
+    if diagnosis in evidence or diagnosis == _EFFECTS.get(case):
         return f"Case {case} shows {diagnosis}, but as an effect. What caused it?"
     return f"Not {diagnosis} in case {case}. Compare each chart with the healthy run's."
 

@@ -48,7 +48,7 @@ function buildPanel(panel) {
     const result = results[places.join(",")];
     title.textContent = picture.alt = result.title ?? "";
     picture.hidden = !result.picture;
-    if (result.picture) picture.src = `../_panels/${result.picture}`;
+    if (result.picture) Object.assign(picture, { src: `../_panels/${result.picture}`, width: result.width });
     report.innerHTML = result.html ?? "";
   }
   show(0);

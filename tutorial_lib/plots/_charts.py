@@ -1,4 +1,4 @@
-"""The lessons' one figure style, and the pictures that several of them draw."""
+"""Pictures of samples, of a critic and of a run's history."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -8,40 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-__all__ = [
-    "RIGHT",
-    "WRONG",
-    "REFERENCE",
-    "figure",
-    "samples",
-    "grid",
-    "surface",
-    "dashboard",
-    "replica_diagram",
-]
+from tutorial_lib.plots._style import FAKE, REAL, REFERENCE, RIGHT, figure
 
-_REAL, _FAKE = "#999999", "#0072B2"
-# Keywords for Axes.plot. They differ in line style too, for print and for colour-blind readers.
-RIGHT: dict[str, Any] = {"color": _FAKE, "linestyle": "-"}
-WRONG: tuple[dict[str, Any], ...] = (
-    {"color": "#D55E00", "linestyle": "--"},
-    {"color": "#CC79A7", "linestyle": "-."},
-    {"color": "#E69F00", "linestyle": (0, (3, 1, 1, 1, 1, 1))},
-)
-REFERENCE: dict[str, Any] = {"color": "#444444", "linestyle": ":"}
 _SERIES = (RIGHT, {"color": "#009E73", "linestyle": "--"}, REFERENCE)  # neither right nor wrong
-
-
-def figure(
-    title: str, columns: int = 1, rows: int = 1, *, height: float = 3.4, **shared: Any
-) -> tuple[Figure, Any]:
-    """A figure and its axes. It belongs to no pyplot window, so dropping it frees it."""
-    fig = Figure(figsize=(min(10, 4 + 2.5 * columns), height * rows), layout="constrained")
-    fig.suptitle(title, fontweight="bold", fontsize=11, wrap=True)
-    axes = fig.subplots(rows, columns, **shared)
-    for one in fig.axes:
-        one.spines[["top", "right"]].set_visible(False)
-    return fig, axes
 
 
 def samples(axes: Axes, real: np.ndarray, fake: np.ndarray, *, limit: float | None = 2.2) -> None:
@@ -52,15 +21,17 @@ def samples(axes: Axes, real: np.ndarray, fake: np.ndarray, *, limit: float | No
     real = real[:: max(1, len(real) // 1_000)]
     if fake.shape[1] == 1:
         axes.hist(
-            [real[:, 0], fake[:, 0]], 40, density=True, color=[_REAL, _FAKE], label=["real", "fake"]
+            [real[:, 0], fake[:, 0]], 40, density=True, color=[REAL, FAKE], label=["real", "fake"]
         )
         axes.set(xlabel="value", ylabel="density")
     else:
-        axes.scatter(real[:, 0], real[:, 1], s=30, color=_REAL, linewidths=0, label="real")
-        axes.scatter(
-            fake[:, 0], fake[:, 1], s=4, color=_FAKE, linewidths=0, alpha=0.6, label="fake"
-        )
+        axes.scatter(real[:, 0], real[:, 1], s=30, color=REAL, linewidths=0, label="real")
+        axes.scatter(fake[:, 0], fake[:, 1], s=4, color=FAKE, linewidths=0, alpha=0.6, label="fake")
         axes.set(xlabel="$x_1$", ylabel="$x_2$")
+        middle = np.median(fake[:, :2], axis=0)
+        if np.mean(np.linalg.norm(fake[:, :2] - middle, axis=1) < 0.03 * real.std()) > 0.5:
+            # Most of the fakes hide behind one small dot, so put a ring round it.
+            axes.plot(*middle, "o", markersize=14, color=FAKE, markerfacecolor="none")
     axes.legend(loc="upper right", fontsize="small", handletextpad=0.1, borderpad=0.2)
     if limit and fake.shape[1] == 2:
         axes.set(xlim=(-limit, limit), ylim=(-limit, limit), aspect="equal")
@@ -71,13 +42,18 @@ def samples(axes: Axes, real: np.ndarray, fake: np.ndarray, *, limit: float | No
 def grid(axes: Axes, images: np.ndarray, columns: int) -> None:
     """Images [n, height, width, channels] in [-1, 1], in rows of `columns`."""
     rows = math.ceil(len(images) / columns)
+    shades = np.clip((images + 1) / 2, 0, 1)
+    colours = shades[..., :3] if images.shape[-1] > 2 else shades[..., :1].repeat(3, axis=-1)
+    # A small image is enlarged first, so that the gap can be thinner than its pixels.
+    zoom = math.ceil(24 / images.shape[1])
+    colours = colours.repeat(zoom, axis=1).repeat(zoom, axis=2)
+    # A black margin keeps a white stroke from running into the white gap.
+    framed = np.pad(colours, [(0, 0), (zoom, zoom), (zoom, zoom), (0, 0)])
     spare = rows * columns - len(images)
-    tiles = np.pad((images + 1) / 2, [(0, spare), (0, 1), (0, 1), (0, 0)])
-    _, height, width, channels = tiles.shape
-    grid = tiles.reshape(rows, columns, height, width, channels).swapaxes(1, 2)
-    grid = grid.reshape(rows * height, columns * width, channels).clip(0, 1)
-    blend = "nearest" if height > 12 else "bicubic"  # a few large squares are hard to read
-    axes.imshow(grid if channels > 2 else grid[..., 0], "gray", vmin=0, vmax=1, interpolation=blend)
+    tiles = np.pad(framed, [(0, spare), (1, 1), (1, 1), (0, 0)], constant_values=1)
+    _, height, width, _ = tiles.shape
+    sheet = tiles.reshape(rows, columns, height, width, 3).swapaxes(1, 2)
+    axes.imshow(sheet.reshape(rows * height, columns * width, 3), interpolation="nearest")
     axes.set_axis_off()
 
 
@@ -130,37 +106,12 @@ def dashboard(
         if axes.lines:
             axes.legend(fontsize="x-small")
     variety.set_ylim(-0.05, np.clip(variety.get_ylim()[1], 1.6, 2.5))  # keep 0 and 1 apart
+    # Scaled to its own values, a slope of 0.000001 or a steady spread would look like any other.
+    for axes, least in ((slopes, 2), (noise, 0.25)):
+        highest = max(axes.get_ylim()[1], least)
+        axes.set_ylim(-0.04 * highest, highest)
     bottom, top = replicas.get_ylim()
     replicas.set_ylim(bottom, top + 0.5 * (top - bottom))  # room for the legend
     if np.nanmax(np.abs(history["gap"])) > 20:  # or one spike would flatten all the rest
         gaps.set_yscale("symlog", linthresh=1)
-    return fig
-
-
-def replica_diagram(replicas: int, global_batch_size: int) -> Figure:
-    """One training step: the batch is cut into shards, and the gradients are summed."""
-    fig, axes = figure("Each replica sees its own shard, and all apply the same sum", height=4)
-    fig.set_figwidth(9)
-    axes.set(xlim=(0, replicas), ylim=(-0.5, 4.5))
-    axes.set_axis_off()
-
-    def box(x: float, y: float, text: str, colour: str) -> None:
-        style = {"boxstyle": "round,pad=0.35", "facecolor": colour, "edgecolor": "#444444"}
-        axes.text(x, y, text, ha="center", va="center", bbox=style, fontsize=10)
-
-    def arrow(start: tuple[float, float], end: tuple[float, float]) -> None:
-        axes.annotate("", end, start, arrowprops={"arrowstyle": "->", "color": "#444444"})
-
-    middle, shard = replicas / 2, global_batch_size // replicas
-    box(middle, 4.1, f"host: one global batch of B = {global_batch_size} examples", "#EEEEEE")
-    total = " + ".join(f"g_{r}" for r in range(replicas))
-    box(middle, 1.2, f"all-reduce: $g = {total}$", "#FBE3C8")
-    for r in range(replicas):
-        x, near = r + 0.5, middle + (r + 0.5 - middle) / 4
-        rows = f"rows {r * shard} to {(r + 1) * shard - 1}"
-        box(x, 2.7, f"replica {r}: weights $w$\nshard: {rows}\ngradient $g_{r}$", "#D6E9F5")
-        box(x, 0, f"replica {r}\n$w \\leftarrow \\mathrm{{update}}(w, g)$", "#D6E9F5")
-        arrow((near, 3.88), (x, 3.2))
-        arrow((x, 2.2), (near, 1.43))
-        arrow((near, 0.97), (x, 0.38))
     return fig
