@@ -20,7 +20,7 @@
 # %% [markdown]
 # # 03 · What does the gradient penalty really do?
 #
-# The penalty is five lines of code, and each can be wrong without raising an error. After this lesson
+# The penalty takes four short steps, and each can be wrong without raising an error. After this lesson
 # you can write it, check it by hand, and say what slope a trained critic should have.
 #
 # Allow 50 minutes; the cells compute for under one. [Lesson 01](01_why_wasserstein.ipynb) defines the

@@ -332,7 +332,7 @@ passed = exercises.check("one_against_two", my_difference)
 #     return max(np.linalg.norm(two - one) / np.linalg.norm(one) for one, two in pairs)
 # ```
 #
-# Rounding gives a result well below 0.01. A loss that is twice too large gives 1.
+# Rounding gives a result well below 0.01. A shard's mean is right on one replica and twice too large on two, so it gives 1.
 #
 # </details><br>
 #

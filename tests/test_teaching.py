@@ -189,7 +189,9 @@ def difference_with(right, wrong):
     [
         ("network.set_weights(weights)", "weights[:] = network.get_weights()", "same weights"),
         ("norm(two - one)", "norm(np.linalg.norm(two) - np.linalg.norm(one))", "of the lengths"),
-        ("norm(two - one)", "norm((two - one)[:2])", "every weight"),
+        ("for one, two in pairs", "for one, two in [(a[:2], b[:2]) for a, b in pairs]", "every"),
+        ("for one, two in pairs", "for one, two in [map(np.hstack, zip(*pairs))]", "by itself"),
+        ("/ np.linalg.norm(one)", "/ np.linalg.norm(two)", "on one replica"),
         ("SGD", "Adam", "use SGD"),
         ("for one, two in pairs", "for one, two in [*pairs][1:]", "both networks"),
         ("next(iter(dataset))", "tuple(map(tf.constant, batch))", "deal the batch out"),
@@ -199,6 +201,13 @@ def difference_with(right, wrong):
 def test_a_test_of_replicas_that_would_miss_a_fault_is_told_why(right, wrong, hint, capsys):
     assert not exercises.check("one_against_two", difference_with(right, wrong))
     assert hint in capsys.readouterr().out.partition("Hint:")[2]
+
+
+def test_networks_that_are_built_outside_the_scope_are_named(capsys):
+    inside = "with strategy.scope():\n            networks = make_networks()"
+    outside = "networks = make_networks()\n        with strategy.scope():"
+    assert not exercises.check("one_against_two", difference_with(inside, outside))
+    assert "inside strategy.scope()" in capsys.readouterr().out
 
 
 @pytest.mark.medium

@@ -57,7 +57,7 @@ class Program:
             if (is_starter and not self._is_untouched(name)) or cell == last_cell:
                 print(
                     f"Kept your {name}, which differs from this cell. To use the cell instead, "
-                    "add a comment to it."
+                    "add a comment at its end."
                 )
                 return
             if not self._is_untouched(name):

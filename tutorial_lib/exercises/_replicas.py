@@ -127,9 +127,13 @@ def _one_against_two(answer: Answer) -> Iterator[Case]:
             def step(*shards: tf.Tensor) -> None:
                 if len(shards) != len(batch) or not all(map(tf.is_tensor, shards)):
                     raise TypeError(
-                        f"the step takes {len(batch)} tensor(s). A distributed batch is a tuple "
-                        "already, so call strategy.run(step, shards)."
+                        f"the step takes {len(batch)} tensor(s). Distribute the batch, and give "
+                        "strategy.run the distributed element as it is, since it is a tuple."
                     )
+                variables = [network.weights[0].value for network in (generator, critic)]
+                are_mirrored = all(hasattr(v, "distribute_strategy") for v in variables)
+                if tf.distribute.has_strategy() and not are_mirrored:
+                    raise ValueError("call make_networks inside strategy.scope().")
                 replicas = tf.distribute.get_replica_context().num_replicas_in_sync
                 seen[replicas] = [shards[0].shape[0] or 8 // replicas, size]
                 # Each loss leaves the other network out, so a fault shows in only one of them.
@@ -149,6 +153,8 @@ def _one_against_two(answer: Answer) -> Iterator[Case]:
         found = answer(make_networks, make_step, batch)
         if found is None or np.ndim(found):
             return found if found is None else "several numbers"
+        if round(float(found), 1) in (1, 2):
+            return f"about {found:.0f}"
         return "under 0.01" if 0 <= found < 0.01 else "over 0.1" if found > 0.1 else f"{found:.3g}"
 
     right = verdict()
@@ -165,25 +171,21 @@ def _one_against_two(answer: Answer) -> Iterator[Case]:
     yield Case("a right step whose batch has one array", verdict(batch=(real,)), "under 0.01")
 
     scale_hint = (
-        "compare both networks, and use SGD, since Adam hides a wrong scale. Divide by how far the "
-        "weights moved, not by the weights."
+        "compare both networks, each by itself, and use SGD, since Adam hides a wrong scale. "
+        "Divide by how far the weights moved on one replica."
     )
     sign_hint = "take the length of the difference, not the difference of the lengths."
     faults = [
         ("critic", "gradient is doubled", lambda g: [2 * each for each in g], scale_hint),
         ("generator", "gradient is doubled", lambda g: [2 * each for each in g], scale_hint),
         ("critic", "gradient is reversed", lambda g: [-each for each in g], sign_hint),
-        (
-            "critic",
-            "bias gets twice its gradient",
-            lambda g: [g[0], 2 * g[1]],
-            "compare every weight.",
-        ),
+        ("critic", "bias moves twice as far", lambda g: [g[0], 2 * g[1]], "compare every weight."),
     ]
-    for name, change, fault, hint in faults:
+    results = "about 1", "about 1", "about 2", "over 0.1"
+    for (name, change, fault, hint), expected in zip(faults, results, strict=True):
         found = verdict(name, fault)
         what = f"a step in which, on two replicas, the {name}'s {change}, the difference"
-        yield Case(what, found, "over 0.1", {hint: found})
+        yield Case(what, found, expected, {hint: found})
 
 
 EXERCISES = {
