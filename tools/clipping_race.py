@@ -69,7 +69,7 @@ def main() -> None:
             axes.text(x, y, f"{value:.1f}", ha="center", va="center", color=colour)
         axes.set(title=method, xticks=range(5), xticklabels=CRITIC_RATES, xlabel="critic's rate")
         axes.set(yticks=range(len(rows)), yticklabels=list(rows))
-    fig.savefig(ROOT / "tutorial_lib/pictures/clipping_race.png", dpi=90)
+    fig.savefig(ROOT / "tutorial_lib/pictures/clipping_race.png", dpi=180)
 
 
 if __name__ == "__main__":

@@ -44,9 +44,13 @@ def update(real, fake):
 
 
 graph = tf.function(update).get_concrete_function(tf.ones((32, 2)), tf.ones((32, 2))).graph
+needed = {output.op for output in graph.outputs}  # a tape also traces products that nothing reads
+for op in reversed(graph.get_operations()):
+    if op in needed:
+        needed |= {tensor.op for tensor in op.inputs}
 sizes = [
     [tensor.shape.num_elements() for tensor in (*op.inputs, *op.outputs)]
-    for op in graph.get_operations()
+    for op in needed
     if op.type == "MatMul"
 ]
 operations = sum(2 * np.sqrt(np.prod(three, dtype=float)) for three in sizes)

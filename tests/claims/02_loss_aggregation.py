@@ -17,6 +17,7 @@ with cpu_strategy(1).scope():
         keras.Variable(0.0),
         keras.optimizers.SGD(1.0, gradient_accumulation_steps=2),
     )
+    accumulator.build([weight])
 for part in (x[:4], x[4:]):
     accumulator.apply([tf.constant(sum(part) / 4)], [weight])
 assert weight.numpy() == -4.5
