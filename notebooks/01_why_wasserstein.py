@@ -192,7 +192,7 @@ def label_clusters(axes, fakes):
     centres = data.centres("8gaussians")
     for centre, part in zip(centres, np.mean(cdist(fakes, centres) < 0.15, axis=0), strict=True):
         colour = BLUE if part >= 0.05 else plots.WRONG[0]["color"]
-        axes.text(*(1.3 * centre), f"{part:.0%}", color=colour, ha="center", va="center")
+        axes.text(*(1.4 * centre), f"{part:.0%}", color=colour, ha="center", va="center")
     axes.legend(loc="center", fontsize="small")
 
 
