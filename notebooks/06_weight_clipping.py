@@ -189,7 +189,9 @@ import IPython.display
 
 alt = "Three grids of Fréchet distances. The penalty's is light over a broad region, clipping's only along a diagonal, and that for no constraint is darker than either's best"
 IPython.display.Image(
-    pkgutil.get_data("tutorial_lib", "pictures/clipping_race.png"), retina=True, alt=alt
+    pkgutil.get_data("tutorial_lib", "pictures/clipping_race.png"),
+    retina=True,
+    metadata={"alt": alt},
 )
 
 # %% [markdown]

@@ -44,7 +44,7 @@ class Live:
         self._handle: Any = None
 
     def show(self, figure: Figure) -> None:
-        image = Image(_png(figure), width=_width(figure), alt=figure.get_suptitle())
+        image = Image(_png(figure), width=_width(figure), metadata={"alt": figure.get_suptitle()})
         if self._handle is None:
             self._handle = display(image, display_id=True)
         else:
