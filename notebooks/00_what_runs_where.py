@@ -25,7 +25,7 @@
 # part of the batch. After this lesson you can say what each copy sees and what the copies share. You will also have trained a WGAN-GP, and seen how
 # a port to several cores can go wrong without an error.
 #
-# You need to know Keras and what a GAN is. Allow 50 minutes; the cells compute for about two.
+# You need to know Keras and what a GAN is. Allow 50 minutes; the cells compute for about three.
 #
 # The saved outputs in these lessons come from a CPU. No lesson has been run on a TPU or in Colab. The folded cell
 # below finds out what you have, and tells you. On Colab it may ask you to upload the project's ZIP file,
