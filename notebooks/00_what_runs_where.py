@@ -218,7 +218,7 @@ def learn_the_ring(steps=2000, learning_rate=0.005, critic_steps=5, seed=0):
 widgets.show(learn_the_ring())
 
 # %% [markdown]
-# The gap rises at first, while the critic learns to tell fakes from real points. It then falls as the fakes improve, because the critic can no longer tell them apart. The critic's loss is mostly minus the gap, so in a healthy run that loss *rises* towards 0.
+# The gap rises at first, while the critic learns to tell fakes from real points. It then falls as the fakes improve, because the critic can no longer tell them apart. The critic's loss is mostly minus the gap, so in a healthy run that loss dips at first, and then *rises* towards 0.
 #
 # A sample counts as on a cluster if it lies within 0.15 of the centre, and a cluster counts as found if
 # it has at least 5% of the samples. The few points between clusters will never quite go: the generator

@@ -94,7 +94,7 @@ config = Config.for_data("8gaussians").replace(steps=400, log_every=10)
 # ## A loss that only looks unstable
 #
 # We train on four replicas, and log one extra number: the mean of the critic's loss over replica 0's own
-# shard. That is replica 0's share multiplied by $N$. You may see such a number under `TPUStrategy`, where Keras's progress bar reads only the first replica.
+# shard. That is replica 0's share multiplied by $N$. From reading Keras, we expect its progress bar to show only the first replica's number under `TPUStrategy`.
 # After 400 steps we all but stop the learning, and watch 150 single batches go by.
 
 
